@@ -1,0 +1,3 @@
+//! The `launch` binary.
+
+fn main() {}

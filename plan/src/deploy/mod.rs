@@ -1,0 +1,1 @@
+//! Inference services described in YAML.

@@ -1,0 +1,1 @@
+//! The `msrun` command line.

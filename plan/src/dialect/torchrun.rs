@@ -1,0 +1,1 @@
+//! The `torchrun` command line.

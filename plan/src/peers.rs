@@ -1,0 +1,1 @@
+//! Seeing that this instance is one of several that something else has started.

@@ -1,0 +1,123 @@
+//! A job as the user asked for it, whichever flags or file it was asked in.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use launch_frameworks::Framework;
+use launch_runner_core::Host;
+use launch_runner_core::env::Edits;
+use launch_runner_core::supervision::Supervision;
+
+/// A job as the user asked for it. Files have been read; no host has been contacted.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Request {
+    /// The backend's name. The default is chosen from the hosts and the surroundings.
+    pub launcher: Option<String>,
+    /// More arguments for the backend.
+    pub launcher_args: Vec<String>,
+    /// Start the ranks with no agents.
+    pub direct: bool,
+    /// The ranks call `MPI_Init`.
+    pub mpi: bool,
+    /// The port of the hosts' ssh servers.
+    pub ssh_port: Option<u16>,
+    /// How long connections stay open after the job.
+    pub keep_connections: Option<Duration>,
+
+    /// The hosts, after filters, spares included. Empty means this machine, or the backend's choice.
+    pub hosts: Vec<Host>,
+    /// By host name, the slots that a filter chose. They index into the host's devices.
+    pub chosen_slots: std::collections::BTreeMap<String, Vec<u32>>,
+    /// Ranks on each host, in place of the hosts' own counts.
+    pub slots: Option<Slots>,
+
+    /// `MASTER_ADDR`, where the user chose it.
+    pub master_addr: Option<String>,
+    /// `MASTER_PORT`, where the user chose it.
+    pub master_port: Option<u16>,
+    /// Interface names or networks, best first.
+    pub interfaces: Vec<String>,
+
+    /// What to run.
+    pub program: Program,
+    /// Its arguments.
+    pub args: Vec<OsString>,
+    /// The Python to use, in place of the one on the caller's `PATH`.
+    pub python: Option<OsString>,
+    /// The working directory, in place of the caller's.
+    pub cwd: Option<PathBuf>,
+    /// Variables from env files and then from flags.
+    pub env: Edits,
+    /// Patterns of the only variables to forward. Empty forwards all that are not a host's own.
+    pub forward: Vec<String>,
+    /// Patterns of variables not to forward.
+    pub no_forward: Vec<String>,
+    /// Shell commands to run on each host first.
+    pub setup: Option<OsString>,
+    /// How ranks are bound to CPUs.
+    pub bind: Bind,
+    /// What shapes the processes, in order. Empty means PyTorch.
+    pub frameworks: Vec<Arc<dyn Framework>>,
+
+    /// How the job is watched and shown, and how many hosts it uses.
+    pub supervision: Supervision,
+    /// Return once the ranks have started.
+    pub detach: bool,
+    /// A name to find the job by.
+    pub name: Option<String>,
+    /// Below zero is quiet, above it verbose.
+    pub verbosity: i8,
+    /// Print the plan and start nothing.
+    pub dry_run: bool,
+    /// Print the dry run, or the final report, as JSON.
+    pub json: bool,
+    /// Things to tell the user before the job starts.
+    pub warnings: Vec<String>,
+}
+
+/// What each rank runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Program {
+    /// Nothing: a framework supplies the commands, or the hosts are only looked at.
+    #[default]
+    None,
+    /// A file, run as `python -u FILE`.
+    Script(OsString),
+    /// A module, run as `python -u -m NAME`.
+    Module(OsString),
+    /// A path or a name to execute.
+    Executable(OsString),
+}
+
+/// How many ranks a host runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Slots {
+    /// This many.
+    Exactly(u32),
+    /// One for each accelerator, else one.
+    Auto,
+    /// One for each accelerator, else one for each CPU.
+    AcceleratorsElseCpus,
+    /// One for each accelerator. A host without any is an error.
+    Accelerators,
+    /// One for each CPU.
+    Cpus,
+}
+
+/// How ranks are bound to CPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Bind {
+    /// Not at all.
+    #[default]
+    None,
+    /// Each to its own share of the cores.
+    Cores,
+    /// Each to a whole NUMA node.
+    Numa,
+}

@@ -1,0 +1,65 @@
+//! The hosts of one attempt, and the trait that turns them into processes.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::facts::HostFacts;
+use crate::process::{HostPlan, Preparation};
+
+/// The hosts of one attempt, in rank order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Roster {
+    /// The job's id.
+    pub job_id: String,
+    /// How many attempts came before this one.
+    pub attempt: u32,
+    /// The hosts. The first runs rank 0.
+    pub members: Vec<Member>,
+    /// In a joined job, which member this machine is. Only that one is planned here. The others
+    /// have slot counts, and the first has its [`HostFacts::numbers_only`]; the rest have theirs
+    /// if [`Planner::needs_all_peers`].
+    pub joined_as: Option<usize>,
+}
+
+/// One host of an attempt.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Member {
+    /// Its place in the job's list of hosts, spares included. Always 0 for a joined machine itself.
+    pub listed_at: usize,
+    /// Its name as the user gave it, else its own.
+    pub name: String,
+    /// How many ranks it runs: the answer of [`Planner::slots`].
+    pub slots: u32,
+    /// What it knows about itself.
+    pub facts: HostFacts,
+}
+
+/// Gives the plan of the member with that index.
+pub type HostPlans<'a> = Box<dyn Fn(usize) -> Result<HostPlan, Error> + 'a>;
+
+/// Decides what each host runs. Every method is a pure function.
+pub trait Planner: Send + Sync {
+    /// What the host at this place in the job's list must make ready.
+    fn prepare(&self, listed_at: usize) -> Preparation;
+
+    /// How many ranks that host runs.
+    fn slots(&self, listed_at: usize, facts: &HostFacts) -> Result<u32, Error>;
+
+    /// For each member, the other hosts to try before planning, each as a list of addresses with
+    /// the best first. The results are added to [`HostFacts::reached`]. Empty skips the step.
+    fn probes(&self, _roster: &Roster) -> Vec<Vec<Vec<IpAddr>>> {
+        Vec::new()
+    }
+
+    /// The processes of an attempt. They are made a host at a time, since a large job has many.
+    fn plan<'a>(&'a self, roster: &'a Roster) -> Result<HostPlans<'a>, Error>;
+
+    /// Whether planning one host takes the facts of all the others, and not only of the first.
+    fn needs_all_peers(&self) -> bool {
+        false
+    }
+}

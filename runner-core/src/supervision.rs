@@ -1,0 +1,128 @@
+//! How a job is watched, stopped, restarted and shown.
+
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// The settings of a supervised job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Supervision {
+    /// The time between SIGTERM and SIGKILL.
+    pub grace: Duration,
+    /// How long hosts have to check in, not counting time in a queue. The default is a minute, or
+    /// 15 minutes under a scheduler and for a joined job.
+    pub start_timeout: Option<Duration>,
+    /// How long a host, or the head, may be silent before it is given up.
+    pub host_timeout: Duration,
+    /// How long the whole job may write nothing.
+    pub hang_timeout: Option<Duration>,
+    /// How long the job may run, over all its attempts.
+    pub timeout: Option<Duration>,
+    /// How many failed attempts are followed by another.
+    pub max_restarts: u32,
+    /// How many hosts an attempt uses. Hosts beyond the upper end are spares. The default is all.
+    pub nodes: Option<RangeInclusive<u32>>,
+    /// How long an elastic job that has enough hosts waits for more.
+    pub last_call: Duration,
+    /// The processes never call `MPI_Init`, so one agent on each host will do on any backend.
+    pub without_mpi: bool,
+    /// The head's addresses for agents to dial, best first. The default is all that it has.
+    pub head_addresses: Vec<IpAddr>,
+    /// A command that the agent is started through, such as a container runtime.
+    pub wrap: Vec<OsString>,
+    /// A folder to copy to each host, where the copy becomes the working directory.
+    pub sync: Option<PathBuf>,
+    /// Form one job with other instances that something else has started.
+    pub join: Option<Join>,
+    /// Let Python processes be asked for their stacks where py-spy cannot be used. A hang time-out
+    /// implies it.
+    pub stack_hook: bool,
+    /// The label of each output line, with `{host}`, `{rank}`, `{local_rank}` and `{attempt}`. The
+    /// default is `[{host}:{rank}] `, or nothing for a job of one process.
+    pub prefix: Option<String>,
+    /// The ranks whose output is shown. The default is all.
+    pub show: Option<Vec<RangeInclusive<u32>>>,
+    /// Colour the labels.
+    pub color: bool,
+    /// Who gets the head's stdin.
+    pub stdin: Stdin,
+    /// Where each job gets a folder of logs and its report.
+    pub log_dir: Option<PathBuf>,
+}
+
+impl Default for Supervision {
+    fn default() -> Self {
+        Self {
+            grace: Duration::from_secs(30),
+            start_timeout: None,
+            host_timeout: Duration::from_secs(60),
+            hang_timeout: None,
+            timeout: None,
+            max_restarts: 0,
+            nodes: None,
+            last_call: Duration::from_secs(10),
+            without_mpi: false,
+            head_addresses: Vec::new(),
+            wrap: Vec::new(),
+            sync: None,
+            join: None,
+            stack_hook: false,
+            prefix: None,
+            show: None,
+            color: false,
+            stdin: Stdin::Auto,
+            log_dir: None,
+        }
+    }
+}
+
+/// Who gets the head's stdin. Every other process reads an empty one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stdin {
+    /// The only rank of a job that has one, else nobody.
+    #[default]
+    Auto,
+    /// Nobody.
+    Nobody,
+    /// This rank.
+    Rank(u32),
+    /// Every rank gets a copy.
+    All,
+}
+
+/// How instances that were started separately find each other.
+#[derive(Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Join {
+    /// The name or address of the head's host.
+    pub host: String,
+    /// The head's port.
+    pub port: u16,
+    /// This instance's place. Without one, the head is first and the rest follow by name.
+    pub node_rank: Option<u32>,
+    /// Whether this instance is the head. The default is yes for the first to start on `host`.
+    pub lead: Option<bool>,
+    /// The ranks use `port` too, so the head stops listening on it when they start.
+    pub lend_port: bool,
+    /// The job's size in ranks, for a job whose count of hosts is not known.
+    pub world_size: Option<u32>,
+    /// A name that all instances of one job share, so that two jobs cannot mix.
+    pub name: String,
+    /// A secret that all instances must hold.
+    pub token: Option<OsString>,
+}
+
+impl std::fmt::Debug for Join {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // The token is a secret.
+        f.debug_struct("Join")
+            .field("host", &self.host)
+            .field("port", &self.port)
+            .field("node_rank", &self.node_rank)
+            .finish_non_exhaustive()
+    }
+}

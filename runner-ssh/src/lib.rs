@@ -1,0 +1,1 @@
+//! Starts one program as many ranks through ssh.
