@@ -1,8 +1,10 @@
 //! Turns settings, other launchers' command lines and deploy files into the processes of a job.
 
+mod caller;
 pub mod deploy;
 pub mod dialect;
 pub mod peers;
 mod request;
 
-pub use request::{Bind, Program, Request, Slots};
+pub use caller::Caller;
+pub use request::{Bind, Program, Request, Slots, Translation};

@@ -1,7 +1,7 @@
 //! A job as the user asked for it, whichever flags or file it was asked in.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -91,6 +91,28 @@ pub enum Program {
     Module(OsString),
     /// A path or a name to execute.
     Executable(OsString),
+}
+
+impl Program {
+    /// What the word PROGRAM means with no flag to say so: a `.py` file is a script, and anything
+    /// else is executed.
+    pub fn classify(word: impl Into<OsString>) -> Self {
+        let word = word.into();
+        match Path::new(&word).extension() {
+            Some(extension) if extension.eq_ignore_ascii_case("py") => Self::Script(word),
+            _ => Self::Executable(word),
+        }
+    }
+}
+
+/// What a command line asks for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Translation {
+    /// A job.
+    Run(Box<Request>),
+    /// Text for stdout, such as help, and then exit code 0.
+    Print(String),
 }
 
 /// How many ranks a host runs.

@@ -1,0 +1,52 @@
+//! Who asked for a job, as plain data.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use launch_runner_core::env::Environment;
+
+/// The process that asks for a job.
+#[derive(Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Caller {
+    /// Its environment.
+    pub env: Environment,
+    /// Its working directory.
+    pub cwd: PathBuf,
+    /// The name that its machine gives itself.
+    pub hostname: String,
+}
+
+impl Caller {
+    /// A caller on `hostname`, in `cwd`, with an empty environment.
+    pub fn new(hostname: impl Into<String>, cwd: impl Into<PathBuf>) -> Self {
+        Self { env: Environment::new(), cwd: cwd.into(), hostname: hostname.into() }
+    }
+
+    /// Sets a variable.
+    #[must_use]
+    pub fn with(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// A variable that is set and not empty.
+    pub fn var_os(&self, name: &str) -> Option<&OsStr> {
+        self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    /// A variable that is set, not empty, and UTF-8.
+    pub fn var(&self, name: &str) -> Option<&str> {
+        self.var_os(name)?.to_str()
+    }
+}
+
+impl std::fmt::Debug for Caller {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // The environment holds secrets.
+        f.debug_struct("Caller")
+            .field("cwd", &self.cwd)
+            .field("hostname", &self.hostname)
+            .finish_non_exhaustive()
+    }
+}
