@@ -1,3 +1,27 @@
-//! The `launch` binary.
+//! The `launch` command.
 
-fn main() {}
+mod caller;
+mod check;
+mod commands;
+mod configure;
+mod console;
+mod deploy;
+mod hosts;
+mod jobs;
+mod parse;
+mod run;
+mod supervise;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let mut args = std::env::args_os();
+    let invoked_as = args.next().unwrap_or_default();
+    match commands::dispatch(&invoked_as, &args.collect::<Vec<_>>()) {
+        Ok(code) => ExitCode::from(code),
+        Err(error) => {
+            console::error(&error);
+            ExitCode::from(error.exit_code())
+        }
+    }
+}

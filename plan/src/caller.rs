@@ -1,7 +1,7 @@
 //! Who asked for a job, as plain data.
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use launch_runner_core::env::Environment;
 
@@ -38,6 +38,14 @@ impl Caller {
     /// A variable that is set, not empty, and UTF-8.
     pub fn var(&self, name: &str) -> Option<&str> {
         self.var_os(name)?.to_str()
+    }
+
+    /// Where `path` is on the caller's machine: under its home for `~/`, else from its directory.
+    pub fn path(&self, path: &Path) -> PathBuf {
+        match (path.strip_prefix("~"), self.var_os("HOME")) {
+            (Ok(rest), Some(home)) => Path::new(home).join(rest),
+            _ => self.cwd.join(path),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod caller;
 pub mod deploy;
 pub mod dialect;
+pub mod options;
 pub mod peers;
 mod request;
 

@@ -70,6 +70,8 @@ pub struct Request {
     pub name: Option<String>,
     /// Below zero is quiet, above it verbose.
     pub verbosity: i8,
+    /// Whether to use colour. The default is yes on a terminal.
+    pub color: Option<bool>,
     /// Print the plan and start nothing.
     pub dry_run: bool,
     /// Print the dry run, or the final report, as JSON.

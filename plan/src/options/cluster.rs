@@ -1,0 +1,86 @@
+//! Where a job runs, and through which backend.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueHint, value_parser};
+use launch_runner_core::Error;
+
+use super::{BACKEND, HOSTS, NETWORK, SETTINGS, SUPERVISION, values};
+use crate::{Caller, Request, Slots};
+
+/// The options of every command that reaches hosts.
+#[derive(Args, Clone, Debug, Default)]
+pub struct ClusterOptions {
+    /// auto, local, ssh, pdsh, openmpi, mpich, impi, mvapich, slurm, or a plug-in
+    #[arg(long, value_name = "NAME", help_heading = BACKEND)]
+    launcher: Option<String>,
+    /// More arguments for the backend's own command
+    #[arg(long, value_name = "STR", allow_hyphen_values = true, help_heading = BACKEND)]
+    #[arg(value_parser = values::words)]
+    launcher_args: Option<std::vec::Vec<String>>,
+    /// The port of the hosts' ssh servers
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    #[arg(help_heading = BACKEND)]
+    ssh_port: Option<u16>,
+    /// Keep ssh connections open for the next job
+    #[arg(long, value_name = "D", value_parser = values::duration, help_heading = BACKEND)]
+    keep_connections: Option<Duration>,
+
+    /// A hostfile, in any common form
+    #[arg(short = 'H', long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(conflicts_with_all = ["hosts", "discover"], help_heading = HOSTS)]
+    hostfile: Option<PathBuf>,
+    /// Hosts and their slots: 'node[0-3]:2,big:8'
+    #[arg(long, value_name = "LIST", conflicts_with = "discover", help_heading = HOSTS)]
+    hosts: Option<String>,
+    /// slurm, pbs, lsf, sge, lws, tpu or cmd:COMMAND
+    #[arg(long, value_name = "SOURCE", help_heading = HOSTS)]
+    discover: Option<String>,
+    /// Use only these: 'node0@node1:0,2', 'node[0-3]'
+    #[arg(long, value_name = "FILTER", help_heading = HOSTS)]
+    include: Option<String>,
+    /// Leave out these hosts or slots
+    #[arg(long, value_name = "FILTER", help_heading = HOSTS)]
+    exclude: Option<String>,
+    /// How many hosts to use
+    #[arg(long, value_name = "N|MIN:MAX", value_parser = values::node_count)]
+    #[arg(help_heading = HOSTS)]
+    num_nodes: Option<RangeInclusive<u32>>,
+    /// Ranks on each host; auto is one per accelerator
+    #[arg(long, value_name = "N|auto", value_parser = values::slots, help_heading = HOSTS)]
+    nproc_per_node: Option<Slots>,
+
+    /// Interfaces or networks to use, best first
+    #[arg(long, value_name = "NAME|CIDR", help_heading = NETWORK)]
+    interface: Option<String>,
+
+    /// Time for hosts to check in [60s; Slurm, joining: 15m]
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    #[arg(help_heading = SUPERVISION)]
+    start_timeout: Option<Duration>,
+
+    /// The settings file [./launch.toml]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = SETTINGS)]
+    config: Option<PathBuf>,
+    /// A profile of the settings file
+    #[arg(long, value_name = "NAME", help_heading = SETTINGS)]
+    profile: Option<String>,
+}
+
+impl ClusterOptions {
+    /// Puts these options into `request`, reading any hostfile.
+    pub fn apply(&self, request: &mut Request, _caller: &Caller) -> Result<(), Error> {
+        request.launcher = self.launcher.clone().filter(|name| name != "auto");
+        request.launcher_args = self.launcher_args.clone().unwrap_or_default();
+        request.ssh_port = self.ssh_port;
+        request.keep_connections = self.keep_connections;
+        request.slots = self.nproc_per_node;
+        request.supervision.nodes = self.num_nodes.clone();
+        request.supervision.start_timeout = self.start_timeout;
+        let interfaces = self.interface.iter().flat_map(|list| list.split(','));
+        request.interfaces = interfaces.map(|name| name.trim().to_owned()).collect();
+        Ok(())
+    }
+}

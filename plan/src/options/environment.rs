@@ -1,0 +1,72 @@
+//! The surroundings of a rank: its Python, directory and variables.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Args, ValueHint};
+use launch_runner_core::{Error, rank};
+
+use super::{PROGRAM, values};
+use crate::{Caller, Request};
+
+/// The options that decide what a process finds on its host.
+#[derive(Args, Clone, Debug, Default)]
+pub struct EnvironmentOptions {
+    /// The Python to use [the one on PATH]
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::CommandName, help_heading = PROGRAM)]
+    python: Option<OsString>,
+    /// The ranks' working directory [this one]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = PROGRAM)]
+    cwd: Option<PathBuf>,
+    /// Set a variable
+    #[arg(long, value_name = "K=V", help_heading = PROGRAM)]
+    #[arg(value_parser = OsStringValueParser::new().try_map(assignment))]
+    env: Vec<(String, OsString)>,
+    /// Set the variables of a dotenv file
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = PROGRAM)]
+    env_file: Vec<PathBuf>,
+    /// Forward only the variables that match
+    #[arg(long, value_name = "GLOB", value_delimiter = ',', help_heading = PROGRAM)]
+    forward: Vec<String>,
+    /// Do not forward the variables that match
+    #[arg(long, value_name = "GLOB", value_delimiter = ',', help_heading = PROGRAM)]
+    no_forward: Vec<String>,
+    /// Shell commands to run first on each host
+    #[arg(long, value_name = "SHELL", help_heading = PROGRAM)]
+    setup: Option<OsString>,
+    /// Run inside this: 'apptainer exec image.sif'
+    #[arg(long, value_name = "COMMAND", value_parser = values::words, help_heading = PROGRAM)]
+    wrap: Option<std::vec::Vec<String>>,
+}
+
+impl EnvironmentOptions {
+    /// Puts these options into `request`, reading any env files.
+    pub fn apply(&self, request: &mut Request, _caller: &Caller) -> Result<(), Error> {
+        request.python.clone_from(&self.python);
+        request.cwd.clone_from(&self.cwd);
+        for (name, value) in &self.env {
+            if rank::VARIABLES.contains(&name.as_str()) {
+                request.warnings.push(format!("--env {name} has no effect: launch sets it"));
+            }
+            request.env.set(name.clone(), value);
+        }
+        request.forward.clone_from(&self.forward);
+        request.no_forward.clone_from(&self.no_forward);
+        request.setup = self.setup.clone().filter(|commands| !commands.is_empty());
+        request.supervision.wrap = self.wrap.iter().flatten().map(Into::into).collect();
+        Ok(())
+    }
+}
+
+fn assignment(text: OsString) -> Result<(String, OsString), &'static str> {
+    let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
+    let name = parts.next().and_then(|name| str::from_utf8(name).ok()).unwrap_or_default();
+    match parts.next() {
+        Some(value) if !name.is_empty() && !name.contains(char::is_whitespace) => {
+            Ok((name.to_owned(), OsStr::from_bytes(value).to_owned()))
+        }
+        _ => Err("expected NAME=VALUE"),
+    }
+}

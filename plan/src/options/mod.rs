@@ -1,0 +1,28 @@
+//! The options of `launch`, as typed.
+//!
+//! Parsing them does no I/O. Each group's `apply` then reads the files that it names into a
+//! [`Request`]. Help, completions, the man page, `launch.toml` and the `LAUNCH_*` variables all
+//! derive from these definitions.
+
+mod cluster;
+mod environment;
+mod run;
+mod supervision;
+mod values;
+
+pub use cluster::ClusterOptions;
+pub use environment::EnvironmentOptions;
+pub use run::RunOptions;
+pub use supervision::{OutputOptions, SupervisionOptions};
+pub use values::{Ranks, duration, endpoint, node_count, ranks};
+
+#[cfg(doc)]
+use crate::Request;
+
+const BACKEND: &str = "Backend";
+const HOSTS: &str = "Hosts";
+const NETWORK: &str = "Network";
+const PROGRAM: &str = "Program";
+const SUPERVISION: &str = "Supervision";
+const OUTPUT: &str = "Output";
+const SETTINGS: &str = "Settings";

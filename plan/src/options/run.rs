@@ -1,0 +1,139 @@
+//! All the options of `launch run`.
+
+use std::ffi::OsString;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueHint};
+use launch_runner_core::Error;
+use launch_runner_core::supervision::Join;
+
+use super::{
+    BACKEND, ClusterOptions, EnvironmentOptions, HOSTS, NETWORK, OutputOptions, PROGRAM,
+    SupervisionOptions, values,
+};
+use crate::{Bind, Caller, Program, Request};
+
+/// Where hosts with a `--node-rank` meet when no port is given: PyTorch's customary one.
+const DEFAULT_JOIN_PORT: u16 = 29500;
+
+/// The options of `launch run`, with the program and its arguments.
+#[derive(Args, Clone, Debug, Default)]
+pub struct RunOptions {
+    /// The program and its arguments. A .py file runs as `python -u`
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, num_args = 1..)]
+    #[arg(value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    cluster: ClusterOptions,
+    /// Let the backend start the ranks, unsupervised
+    #[arg(long, help_heading = BACKEND)]
+    direct: bool,
+    /// The ranks call MPI_Init
+    #[arg(long, help_heading = BACKEND)]
+    mpi: bool,
+    /// Form one job with the other hosts that run this
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::endpoint, help_heading = HOSTS)]
+    join: Option<(String, u16)>,
+    /// This host's place in such a job
+    #[arg(long, value_name = "N", help_heading = HOSTS)]
+    node_rank: Option<u32>,
+    /// MASTER_ADDR [an address of rank 0's host]
+    #[arg(long, value_name = "ADDR", value_parser = values::address, help_heading = NETWORK)]
+    master_addr: Option<String>,
+    /// MASTER_PORT [0: a free one]
+    #[arg(long, value_name = "N", help_heading = NETWORK)]
+    master_port: Option<u16>,
+
+    /// PROGRAM is a Python module
+    #[arg(short, long, conflicts_with = "no_python", help_heading = PROGRAM)]
+    module: bool,
+    /// Execute PROGRAM even if it ends in .py
+    #[arg(long, help_heading = PROGRAM)]
+    no_python: bool,
+    #[command(flatten)]
+    environment: EnvironmentOptions,
+    /// torch, jax, mlx, mindspore or xla [torch]
+    #[arg(long, value_name = "NAME", hide_possible_values = true, help_heading = PROGRAM)]
+    #[arg(value_parser = ["torch", "jax", "mlx", "mindspore", "xla"])]
+    framework: Option<String>,
+    /// Bind ranks to CPUs: none, cores or numa [none]
+    #[arg(long, value_name = "TO", hide_possible_values = true, help_heading = PROGRAM)]
+    #[arg(value_parser = PossibleValuesParser::new(["none", "cores", "numa"]).map(bind))]
+    bind: Option<Bind>,
+    /// Copy the working directory to each host
+    #[arg(long, help_heading = PROGRAM)]
+    sync: bool,
+
+    #[command(flatten)]
+    supervision: SupervisionOptions,
+    #[command(flatten)]
+    output: OutputOptions,
+}
+
+impl RunOptions {
+    /// The job that these options ask for. Reads the files that they name.
+    pub fn request(&self, caller: &Caller) -> Result<Request, Error> {
+        let Some((word, args)) = self.command.split_first() else {
+            return Err(Error::usage("no program was given")
+                .hint("launch [OPTIONS] PROGRAM [ARGS...]; see `launch --help`"));
+        };
+        let mut request = Request {
+            direct: self.direct,
+            mpi: self.mpi,
+            master_addr: self.master_addr.clone(),
+            master_port: self.master_port.filter(|port| *port != 0),
+            program: self.program(word.clone()),
+            args: args.to_vec(),
+            bind: self.bind.unwrap_or_default(),
+            ..Request::default()
+        };
+        self.cluster.apply(&mut request, caller)?;
+        self.environment.apply(&mut request, caller)?;
+        self.supervision.apply(&mut request);
+        self.output.apply(&mut request, caller);
+        request.supervision.join = self.joining(caller)?;
+        if self.sync {
+            let folder = request.cwd.take();
+            request.supervision.sync = Some(folder.map_or(caller.cwd.clone(), |f| caller.path(&f)));
+        }
+        Ok(request)
+    }
+
+    fn program(&self, word: OsString) -> Program {
+        match (self.module, self.no_python) {
+            (true, _) => Program::Module(word),
+            (_, true) => Program::Executable(word),
+            _ => Program::classify(word),
+        }
+    }
+
+    fn joining(&self, caller: &Caller) -> Result<Option<Join>, Error> {
+        let mut join = Join::default();
+        match (&self.join, self.node_rank, &self.master_addr) {
+            (Some((host, port)), ..) => (join.host, join.port) = (host.clone(), *port),
+            (None, Some(rank), Some(host)) if self.master_port != Some(0) => {
+                (join.host, join.port) =
+                    (host.clone(), self.master_port.unwrap_or(DEFAULT_JOIN_PORT));
+                join.lead = Some(rank == 0);
+            }
+            (None, Some(_), _) => {
+                return Err(Error::usage("--node-rank needs a place to meet the other hosts")
+                    .hint("add --join HOST:PORT, or --master-addr and a fixed --master-port"));
+            }
+            (None, None, _) => return Ok(None),
+        }
+        join.lend_port = self.join.is_none() || self.master_port == Some(join.port);
+        join.node_rank = self.node_rank;
+        join.token = caller.var_os("LAUNCH_TOKEN").map(Into::into);
+        Ok(Some(join))
+    }
+}
+
+fn bind(name: String) -> Bind {
+    match name.as_str() {
+        "cores" => Bind::Cores,
+        "numa" => Bind::Numa,
+        _ => Bind::None,
+    }
+}

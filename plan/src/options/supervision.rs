@@ -1,0 +1,116 @@
+//! How a job is watched and shown.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, Args, ColorChoice, ValueHint};
+use launch_runner_core::supervision::Stdin;
+
+use super::values::{self, Ranks};
+use super::{OUTPUT, SUPERVISION};
+use crate::{Caller, Request};
+
+/// The options that say when a job is stopped or started again.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = SUPERVISION)]
+pub struct SupervisionOptions {
+    /// Time between SIGTERM and SIGKILL [30s]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    grace: Option<Duration>,
+    /// Give up a host that is silent this long [60s]
+    #[arg(long, value_name = "D", value_parser = values::positive_duration)]
+    host_timeout: Option<Duration>,
+    /// Show stacks and stop after this long with no output
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    hang_timeout: Option<Duration>,
+    /// Stop the job after this long
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    timeout: Option<Duration>,
+    /// Start all ranks again after a failure [0]
+    #[arg(long, value_name = "N")]
+    max_restarts: Option<u32>,
+    /// Return once the ranks have started
+    #[arg(long)]
+    detach: bool,
+    /// A name for ps, logs, stacks and stop
+    #[arg(long, value_name = "NAME", value_parser = values::job_name)]
+    name: Option<String>,
+}
+
+impl SupervisionOptions {
+    /// Puts these options into `request`.
+    pub fn apply(&self, request: &mut Request) {
+        let supervision = &mut request.supervision;
+        supervision.grace = self.grace.unwrap_or(supervision.grace);
+        supervision.host_timeout = self.host_timeout.unwrap_or(supervision.host_timeout);
+        // Zero turns a limit off, which is how a flag overrides one in the settings file.
+        supervision.hang_timeout = self.hang_timeout.filter(|limit| !limit.is_zero());
+        supervision.timeout = self.timeout.filter(|limit| !limit.is_zero());
+        supervision.max_restarts = self.max_restarts.unwrap_or(supervision.max_restarts);
+        request.detach = self.detach;
+        request.name = self.name.clone().or(request.name.take());
+    }
+}
+
+/// The options that say what is printed, and how.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = OUTPUT)]
+pub struct OutputOptions {
+    /// The label of each line ['[{host}:{rank}] ']
+    #[arg(long, value_name = "TEMPLATE", value_parser = values::prefix)]
+    prefix: Option<String>,
+    /// Show only these ranks' output: 0,4-7
+    #[arg(long, value_name = "RANKS", value_parser = values::ranks)]
+    show: Option<Ranks>,
+    /// Give stdin to this rank, or all, or none
+    #[arg(long, value_name = "RANK", value_parser = stdin)]
+    stdin: Option<Stdin>,
+    /// Keep each rank's output, and a report, here
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    log_dir: Option<PathBuf>,
+    /// Add nothing to the ranks' output but errors
+    #[arg(short, long, conflicts_with = "verbose")]
+    quiet: bool,
+    /// Say what is going on
+    #[arg(short, long, action = ArgAction::Count)]
+    verbose: u8,
+    /// auto, always or never
+    #[arg(long, value_name = "WHEN", hide_possible_values = true, ignore_case = true)]
+    color: Option<ColorChoice>,
+    /// Print the plan; contact no host
+    #[arg(long)]
+    dry_run: bool,
+    /// Print the plan, or the final report, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl OutputOptions {
+    /// Puts these options into `request`.
+    pub fn apply(&self, request: &mut Request, caller: &Caller) {
+        let supervision = &mut request.supervision;
+        supervision.prefix = self.prefix.clone().or(supervision.prefix.take());
+        supervision.show = self.show.clone().or(supervision.show.take());
+        supervision.stdin = self.stdin.unwrap_or(supervision.stdin);
+        if let Some(folder) = &self.log_dir {
+            supervision.log_dir = Some(caller.path(folder));
+        }
+        request.color = match self.color {
+            Some(ColorChoice::Always) => Some(true),
+            Some(ColorChoice::Never) => Some(false),
+            Some(ColorChoice::Auto) | None => None,
+        };
+        request.verbosity =
+            if self.quiet { -1 } else { self.verbose.try_into().unwrap_or(i8::MAX) };
+        request.dry_run = self.dry_run;
+        request.json = self.json;
+    }
+}
+
+fn stdin(text: &str) -> Result<Stdin, &'static str> {
+    match text {
+        "all" => Ok(Stdin::All),
+        "none" => Ok(Stdin::Nobody),
+        rank => rank.parse().map(Stdin::Rank).map_err(|_| "expected a rank, all or none"),
+    }
+}
