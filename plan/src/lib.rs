@@ -8,4 +8,4 @@ pub mod peers;
 mod request;
 
 pub use caller::Caller;
-pub use request::{Bind, Program, Request, Slots, Translation};
+pub use request::{Bind, Diagnosis, Program, Request, Slots, Translation};

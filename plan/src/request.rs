@@ -31,6 +31,8 @@ pub struct Request {
     pub hosts: Vec<Host>,
     /// By host name, the slots that a filter chose. They index into the host's devices.
     pub chosen_slots: std::collections::BTreeMap<String, Vec<u32>>,
+    /// By host name, the slots that a filter left out of a host whose count is not known yet.
+    pub excluded_slots: std::collections::BTreeMap<String, Vec<u32>>,
     /// Ranks on each host, in place of the hosts' own counts.
     pub slots: Option<Slots>,
 
@@ -78,6 +80,14 @@ pub struct Request {
     pub json: bool,
     /// Things to tell the user before the job starts.
     pub warnings: Vec<String>,
+    /// What adds to the report of a failed job.
+    pub diagnosis: Option<Arc<dyn Diagnosis>>,
+}
+
+/// Explains a failed job from what it left behind, such as its log files.
+pub trait Diagnosis: std::fmt::Debug + Send + Sync {
+    /// The text to show after the report of a job that ended with `exit_code`.
+    fn explain(&self, exit_code: u8) -> String;
 }
 
 /// What each rank runs.
