@@ -28,6 +28,14 @@ impl Host {
     pub fn named(name: impl Into<String>) -> Self {
         Self { name: name.into(), user: None, slots: None }
     }
+
+    /// `user@name`, or the name alone.
+    pub fn target(&self) -> String {
+        match &self.user {
+            Some(user) => format!("{user}@{}", self.name),
+            None => self.name.clone(),
+        }
+    }
 }
 
 /// Where a job runs.
@@ -148,5 +156,38 @@ impl Job {
     pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
         self.cwd = Some(folder.into());
         self
+    }
+
+    /// The hosts, in order. Empty when the backend chooses them.
+    pub fn hosts(&self) -> &[Host] {
+        match &self.placement {
+            Placement::Hosts(hosts) => hosts,
+            Placement::Anywhere { .. } => &[],
+        }
+    }
+
+    /// How many hosts it runs on.
+    pub fn host_count(&self) -> usize {
+        match &self.placement {
+            Placement::Hosts(hosts) => hosts.len(),
+            Placement::Anywhere { nodes, .. } => *nodes as usize,
+        }
+    }
+
+    /// How many processes it starts on a host that has `slots`.
+    pub fn processes_for(&self, slots: Option<u32>) -> u32 {
+        match self.start {
+            Start::PerSlot => slots.unwrap_or(1),
+            Start::PerHost => 1,
+        }
+    }
+
+    /// How many processes it starts in all.
+    pub fn process_count(&self) -> u64 {
+        let on = |slots| u64::from(self.processes_for(slots));
+        match &self.placement {
+            Placement::Hosts(hosts) => hosts.iter().map(|host| on(host.slots)).sum(),
+            Placement::Anywhere { nodes, slots } => u64::from(*nodes) * on(*slots),
+        }
     }
 }

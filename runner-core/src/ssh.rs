@@ -1,0 +1,132 @@
+//! ssh's command line, for every launcher that reaches hosts through it.
+//!
+//! The user's configuration is left to ssh: aliases, jump hosts, keys and host-key checking.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
+
+use crate::script::fits;
+use crate::{Command, Error, Invocation, Job, Script, options, shell};
+
+/// A socket's path takes 104 bytes on macOS, and ssh adds 58 to the folder's.
+const MAX_FOLDER_BYTES: usize = 45;
+
+/// The options that `job` needs, to go after `own`, the user's. Any that `own` has is left out.
+/// None holds a space, so they can be joined for a launcher that takes them in a variable.
+pub fn arguments(job: &Job, own: &[String]) -> Result<Vec<String>, Error> {
+    let mut words = Vec::new();
+    let mut add = |keyword: &str, flag: &str, value: &str| {
+        if !sets(own, keyword, flag) {
+            words.push(format!("-o{keyword}={value}"));
+        }
+    };
+    // A question about a password or a host key would wait for ever, unseen.
+    add("BatchMode", "", "yes");
+    if let Some(port) = job.ssh_port {
+        add("Port", "-p", &port.to_string());
+    }
+    // To ssh, zero seconds means for ever.
+    if let Some(time) = job.keep_connections.filter(|time| !time.is_zero()) {
+        add("ControlMaster", "-M", "auto");
+        add("ControlPath", "-S", &format!("{}/%C", socket_folder()?));
+        add("ControlPersist", "", &time.as_secs().clamp(1, i32::MAX as u64).to_string());
+    }
+    Ok(words)
+}
+
+/// Adds [`arguments`] to `variable`, in which a launcher takes options for ssh.
+pub fn configure(command: &mut Command, job: &Job, variable: &str) -> Result<(), Error> {
+    options::append(command, job, variable, &arguments(job, &words_of(job, variable))?);
+    Ok(())
+}
+
+/// The options for ssh that the user has put in `variable`.
+pub fn words_of(job: &Job, variable: &str) -> Vec<String> {
+    let value = options::variable(job, variable).unwrap_or_default();
+    value.to_string_lossy().split_whitespace().map(str::to_owned).collect()
+}
+
+/// One `ssh` command for each host of `job`, with the user's options `own`.
+pub fn invocation(job: &Job, own: &[String]) -> Result<Invocation, Error> {
+    let mut common = Command::new("ssh").args(own).args(arguments(job, own)?);
+    if !own.iter().any(|word| ["-T", "-t", "-tt"].contains(&word.as_str())) {
+        // A terminal would merge stderr into stdout, and rewrite bytes.
+        common = common.args(["-T"]);
+    }
+    // ssh does not hand BatchMode on to the connection with a jump host.
+    options::fill(&mut common, job, "SSH_ASKPASS_REQUIRE", "never");
+    // SendEnv could carry these.
+    options::share_environment(&mut common, job, &["SSH_"], &options::LOGIN_VARIABLES);
+    let script = Script::new(job);
+    let commands = job.hosts().iter().enumerate().map(|(index, host)| {
+        let remote = fits(shell::for_login_shell(&script.on_host(index)?))?;
+        Ok(common.clone().args(["--", &host.target(), &remote]).on([host]))
+    });
+    Ok(Invocation::new(commands.collect::<Result<Vec<_>, Error>>()?))
+}
+
+/// Whether ssh prints `line` when nothing is wrong.
+pub fn is_noise(line: &str) -> bool {
+    // Two jobs that start together both try to open the connection that stays.
+    line.contains("already exists, disabling multiplexing")
+}
+
+/// Whether `words` set `keyword` with `-o`, or have its short form `flag`.
+fn sets(words: &[String], keyword: &str, flag: &str) -> bool {
+    words.iter().any(|word| {
+        let setting = word.strip_prefix("-o").unwrap_or(word).trim_start();
+        let named = setting.split(['=', ' ']).next().unwrap_or_default();
+        named.eq_ignore_ascii_case(keyword) || !flag.is_empty() && word.starts_with(flag)
+    })
+}
+
+/// The folder of the connections that stay open. It is made if it is not there.
+fn socket_folder() -> Result<String, Error> {
+    let usable = |folder: &String| {
+        folder.len() <= MAX_FOLDER_BYTES
+            && folder.starts_with('/')
+            && folder.chars().all(|next| next.is_ascii_alphanumeric() || "/._-".contains(next))
+            && make_private(folder.as_ref()).is_ok()
+    };
+    let runtime = std::env::var("XDG_RUNTIME_DIR").ok().filter(|folder| !folder.is_empty());
+    if let Some(folder) = runtime.map(|folder| format!("{folder}/launch-ssh")).filter(usable) {
+        return Ok(folder);
+    }
+    let folder = format!("/tmp/launch-ssh-{}", rustix::process::geteuid().as_raw());
+    make_private(folder.as_ref()).map(|()| folder)
+}
+
+/// Whoever can reach a connection's socket can log in through it.
+fn make_private(folder: &Path) -> Result<(), Error> {
+    let made = DirBuilder::new().mode(0o700).create(folder);
+    let owner = rustix::process::geteuid().as_raw();
+    let reason = match fs::symlink_metadata(folder) {
+        Ok(found) if found.is_dir() && found.uid() == owner && found.mode() & 0o077 == 0 => {
+            return Ok(());
+        }
+        Ok(_) => "it is not a folder that only you can enter".to_owned(),
+        Err(error) => made.err().unwrap_or(error).to_string(),
+    };
+    Err(Error::cluster(format!("cannot keep connections in {}: {reason}", folder.display()))
+        .hint("remove it, or set XDG_RUNTIME_DIR to a folder of your own with a short path"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    use super::*;
+
+    #[test]
+    fn sockets_are_kept_only_in_a_private_folder() {
+        let root = tempfile::tempdir().unwrap();
+        let (folder, link) = (root.path().join("sockets"), root.path().join("link"));
+        make_private(&folder).unwrap();
+        make_private(&folder).unwrap();
+        symlink(&folder, &link).unwrap();
+        assert!(make_private(&link).is_err());
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
+        assert!(make_private(&folder).is_err());
+    }
+}
