@@ -1,1 +1,61 @@
-//! JAX.
+//! JAX: what a bare `jax.distributed.initialize()` needs.
+
+use launch_runner_core::Error;
+use launch_runner_core::facts::Vendor;
+use launch_runner_core::process::{HostPlan, Preparation};
+
+use crate::xla::{Topology, endpoint};
+use crate::{Framework, Layout, LayoutHost};
+
+/// Tells each rank the coordinator, the process count, its id and its devices.
+#[derive(Clone, Debug, Default)]
+pub struct Jax {
+    tpu: Topology,
+}
+
+impl Framework for Jax {
+    fn prepare(&self, _listed_at: usize, slots: Option<u32>, preparation: &mut Preparation) {
+        if slots != Some(1) {
+            self.tpu.prepare(slots, preparation);
+        }
+    }
+
+    fn apply(&self, layout: &Layout<'_>, host: usize, plan: &mut HostPlan) -> Result<(), Error> {
+        let Some(here) = layout.hosts.get(host) else { return Ok(()) };
+        let coordinator = endpoint(&layout.master_addr, &layout.master_port);
+        for process in &mut plan.processes {
+            let Some(rank) = process.rank else { continue };
+            let env = &mut process.env;
+            env.set("JAX_COORDINATOR_ADDRESS", &coordinator);
+            // JAX has no variables of its own for the count and the id. It takes them from the
+            // first launcher that it detects, and it tries Open MPI first, so these also outrank
+            // whatever Slurm has set. The URI need only exist, and a real one must survive.
+            env.fill("OMPI_MCA_orte_hnp_uri", "");
+            env.set("OMPI_COMM_WORLD_SIZE", layout.world_size.to_string());
+            env.set("OMPI_COMM_WORLD_RANK", rank.to_string());
+            env.set("OMPI_COMM_WORLD_LOCAL_RANK", process.local_rank.to_string());
+            // The service swallows SIGTERM, so a failed job would sit out the grace period.
+            env.fill("JAX_ENABLE_PREEMPTION_SERVICE", "0");
+            if let Some(ids) = gpu_share(here, process.local_rank) {
+                env.fill("JAX_LOCAL_DEVICE_IDS", ids);
+            }
+        }
+        // A lone process takes all of its host's chips unaided. Several would fight over them.
+        if here.facts.vendor == Some(Vendor::Tpu) && here.slots > 1 {
+            self.tpu.apply(layout, here, plan)?;
+        }
+        Ok(())
+    }
+}
+
+/// A rank's equal share of the visible GPUs, by their places in the mask. Left alone, JAX takes
+/// only the one that the local rank numbers, even where there are more, or fewer.
+fn gpu_share(host: &LayoutHost<'_>, local_rank: u32) -> Option<String> {
+    if !matches!(host.facts.vendor, Some(Vendor::Nvidia | Vendor::Amd)) {
+        return None;
+    }
+    let count = host.devices.len();
+    let each = count.checked_div(host.slots as usize)?.max(1);
+    let first = (local_rank as usize * each).checked_rem(count)?;
+    Some((first..first + each).map(|id| id.to_string()).collect::<Vec<_>>().join(","))
+}

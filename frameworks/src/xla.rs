@@ -1,1 +1,0 @@
-//! PyTorch on Cloud TPU.
