@@ -1,1 +1,0 @@
-//! Cloud TPU slices.

@@ -1,0 +1,74 @@
+//! Cloud TPU: a host's chips, and the slice that the host belongs to.
+
+mod accelerator;
+mod chips;
+mod metadata;
+mod slice;
+mod source;
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+
+use launch_runner_core::env::Environment;
+use launch_runner_core::facts::{FactRequest, HostFacts, Vendor};
+use launch_runner_core::{Error, Host};
+
+pub use self::chips::chips;
+pub use self::slice::Slice;
+use self::source::{PROCESS_BOUNDS, described_by_environment};
+
+/// The topic that asks a host about its slice. The answers are the notes named `tpu.*`.
+pub const TOPIC: &str = "tpu";
+
+/// The workers of this machine's slice, in the order of their ids.
+pub fn hosts(environment: &Environment) -> Result<Vec<Host>, Error> {
+    Slice::read(environment).map(|slice| slice.hosts())
+}
+
+/// A few lines about this machine's slice.
+pub fn describe(environment: &Environment) -> Result<String, Error> {
+    Slice::read(environment).map(|slice| slice.to_string())
+}
+
+/// Answers [`TOPIC`], for a host whose devices are in `facts` already, and drops the chips beyond
+/// the processes that the user's `TPU_PROCESS_BOUNDS` allow.
+///
+/// Only a host that has chips asks the metadata service. A slice that cannot be read is a note,
+/// not an error: a job of one process does without.
+pub fn gather(
+    request: &FactRequest,
+    environment: &Environment,
+    facts: &mut HostFacts,
+) -> Result<(), Error> {
+    let has_chips = facts.vendor == Some(Vendor::Tpu);
+    if let Some(cap) = source::process_cap(environment).filter(|_| has_chips) {
+        let counts_hosts = described_by_environment(environment)
+            && Slice::read(environment).is_ok_and(|slice| slice.is_per_host(PROCESS_BOUNDS));
+        if !counts_hosts {
+            facts.devices.truncate(cap as usize);
+        }
+    }
+    if request.topics.iter().any(|topic| topic == TOPIC) {
+        facts.notes.extend(preview(environment, has_chips));
+    }
+    Ok(())
+}
+
+/// The notes that a host with this environment gives, for a dry run to stand on. They are empty
+/// unless the environment describes a slice or `ask_service` allows a request.
+pub fn preview(environment: &Environment, ask_service: bool) -> BTreeMap<String, String> {
+    if !ask_service && !described_by_environment(environment) {
+        return BTreeMap::new();
+    }
+    let notes = match Slice::read(environment) {
+        Ok(slice) => slice.notes(),
+        Err(error) => vec![("error", error.message), ("hint", error.hint.unwrap_or_default())],
+    };
+    notes.into_iter().map(|(key, value)| (format!("{TOPIC}.{key}"), value)).collect()
+}
+
+/// A variable's value, unless it is unset or empty.
+fn variable(environment: &Environment, name: &str) -> Option<String> {
+    let value = environment.get(OsStr::new(name))?.to_string_lossy();
+    (!value.is_empty()).then(|| value.into_owned())
+}
