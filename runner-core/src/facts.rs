@@ -137,6 +137,8 @@ pub enum Vendor {
 pub struct Device {
     /// How the vendor's mask names it: a number, a UUID or a MIG name.
     pub id: String,
+    /// Its number on the whole machine, which a container does not change (Ascend).
+    pub physical_id: Option<u32>,
     /// The NUMA node nearest to it.
     pub numa_node: Option<u32>,
     /// Its own network address.

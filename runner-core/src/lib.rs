@@ -3,6 +3,7 @@
 pub mod env;
 mod error;
 pub mod facts;
+pub mod hostlist;
 mod invocation;
 mod job;
 pub mod limits;

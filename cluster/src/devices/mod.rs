@@ -1,0 +1,142 @@
+//! A host's accelerators, and the variables that choose among them.
+
+mod ascend;
+mod scan;
+
+use launch_runner_core::Error;
+use launch_runner_core::env::{Edits, Environment};
+use launch_runner_core::facts::{Device, FactRequest, HostFacts, Vendor};
+
+use crate::sysroot::Sysroot;
+use crate::text::number;
+use crate::variables;
+
+const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+const HIP: &str = "HIP_VISIBLE_DEVICES";
+const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+const LEVEL_ZERO: &str = "ZE_AFFINITY_MASK";
+const ASCEND: &str = "ASCEND_RT_VISIBLE_DEVICES";
+const TPU: &str = "TPU_VISIBLE_CHIPS";
+
+/// Every variable that hides devices from a process.
+pub const MASKS: [&str; 6] = [CUDA, HIP, ROCR, LEVEL_ZERO, ASCEND, TPU];
+
+/// The names, for [`mask`], of the devices at these slots. On a host where none was found, the
+/// slots' own numbers.
+pub fn choose(facts: &HostFacts, slots: &[u32]) -> Result<Vec<String>, Error> {
+    let name = |&slot: &u32| match facts.devices.get(slot as usize) {
+        Some(device) => Ok(device.id.clone()),
+        None if facts.devices.is_empty() => Ok(slot.to_string()),
+        None => Err(Error::usage(format!("slot {slot} has no device")).hint(format!(
+            "the job may use {} there; slots count them from 0, within any mask that is set",
+            facts.devices.len()
+        ))),
+    };
+    slots.iter().map(name).collect()
+}
+
+/// Shows a process just these devices. Without a vendor, the mask is CUDA's.
+pub fn mask(vendor: Option<Vendor>, ids: &[String]) -> Edits {
+    let names: &[&'static str] = match vendor {
+        // HIP reads both, and libraries refuse to start when the two differ.
+        Some(Vendor::Amd) => &[HIP, CUDA],
+        Some(Vendor::Intel) => &[LEVEL_ZERO],
+        Some(Vendor::Ascend) => &[ASCEND],
+        Some(Vendor::Tpu) => &[TPU],
+        _ => &[CUDA],
+    };
+    let mut edits = Edits::default();
+    for &name in names {
+        edits.set(name, ids.join(","));
+    }
+    edits
+}
+
+/// A device that the kernel shows.
+#[derive(Clone, Default)]
+pub(crate) struct Found {
+    device: Device,
+    uuid: Option<String>,
+    /// The file that a process holds open while it uses the device, relative to the root.
+    #[expect(dead_code)]
+    pub file: Option<String>,
+}
+
+impl Found {
+    pub fn into_device(self) -> Device {
+        self.device
+    }
+
+    fn named(mut self, id: impl ToString) -> Self {
+        self.device.id = id.to_string();
+        self
+    }
+}
+
+/// The vendor and the devices that a process with this environment would see.
+pub(crate) fn visible(
+    root: &Sysroot,
+    request: &FactRequest,
+    environment: &Environment,
+) -> Result<Option<(Vendor, Vec<Found>)>, Error> {
+    let mut hardware = scan::hardware(root, request.topology);
+    if request.device_network && matches!(hardware, None | Some((Vendor::Ascend, _))) {
+        let known = hardware.map(|(_, found)| found).unwrap_or_default();
+        hardware = Some((Vendor::Ascend, ascend::with_network(known, environment)?));
+    }
+    let get = |name| variables::raw(environment, name);
+    let Some((vendor, all)) = hardware else {
+        // WSL and sandboxes have devices that their files do not show, so a mask is believed.
+        let masks = [
+            (HIP, Vendor::Amd),
+            (CUDA, Vendor::Nvidia),
+            (ROCR, Vendor::Amd),
+            (ASCEND, Vendor::Ascend),
+            (LEVEL_ZERO, Vendor::Intel),
+        ];
+        return Ok(masks.into_iter().find_map(|(name, vendor)| {
+            let found = within(get(name)?, None);
+            let found = if name == ROCR { renumbered(found) } else { found };
+            (!found.is_empty()).then_some((vendor, found))
+        }));
+    };
+    let narrow = |all: Vec<Found>, mask: Option<&str>| match mask {
+        Some(mask) => within(mask, Some(&all)),
+        None => all,
+    };
+    let set = |name| variables::get(environment, name);
+    let found = match vendor {
+        // HIP's mask counts among the devices that ROCr's mask leaves.
+        Vendor::Amd => narrow(renumbered(narrow(all, get(ROCR))), get(HIP).or(get(CUDA))),
+        // Level Zero and libtpu take an empty mask for none at all.
+        Vendor::Intel => narrow(all, set(LEVEL_ZERO)),
+        Vendor::Tpu => narrow(all, set(TPU)),
+        Vendor::Ascend => narrow(all, get(ASCEND)),
+        _ => narrow(all, get(CUDA)),
+    };
+    Ok(Some((vendor, found)))
+}
+
+fn renumbered(found: Vec<Found>) -> Vec<Found> {
+    found.into_iter().enumerate().map(|(index, found)| found.named(index)).collect()
+}
+
+/// The devices that a mask names, in its order. As in CUDA, the first entry that names no device,
+/// such as `-1`, ends the list.
+fn within(mask: &str, all: Option<&[Found]>) -> Vec<Found> {
+    let device = |entry: &str| {
+        let found = if entry.starts_with("GPU-") || entry.starts_with("MIG-") {
+            // A UUID may be cut short. MIG names are known to the driver alone.
+            let uuid = entry.trim_start_matches("MIG-").split('/').next().unwrap_or_default();
+            let owns = |found: &&Found| found.uuid.as_ref().is_some_and(|id| id.starts_with(uuid));
+            all.unwrap_or_default().iter().find(owns).cloned().unwrap_or_default()
+        } else {
+            // Intel's `1.0` is the first tile of card 1.
+            let (card, tile) = entry.split_once('.').unwrap_or((entry, "0"));
+            let index: usize = number::<u32>(tile).and(number(card))?;
+            all.map_or(Some(Found::default()), |all| all.get(index).cloned())?
+        };
+        Some(found.named(entry))
+    };
+    mask.split(',').map(str::trim).map_while(device).collect()
+}

@@ -1,0 +1,289 @@
+//! Host names, and lists of them such as `gpu[01-03,07]:8,user@big,[::1]:2`.
+//!
+//! Brackets are read as `scontrol show hostnames` reads them: each number of a range is padded to
+//! the width of its first, and the last bracket counts fastest.
+
+use std::collections::HashMap;
+use std::net::Ipv6Addr;
+
+pub use launch_runner_core::hostlist::fold;
+use launch_runner_core::limits::{MAX_HOSTS, MAX_RANKS};
+use launch_runner_core::{Error, Host};
+
+use crate::text::{is_digits, number, quoted};
+
+const LONGEST_NAME: usize = 255;
+
+/// The names of a list that has no users and no slot counts, in order, with any repeats.
+pub fn expand(list: &str) -> Result<Vec<String>, Error> {
+    let mut names = Vec::new();
+    for item in items(list) {
+        names.extend(expand_item(item, MAX_HOSTS - names.len())?);
+    }
+    Ok(names)
+}
+
+/// The hosts of a list of `[USER@]NAME[:SLOTS]`. Where a name without a count is repeated, each
+/// mention of a host is one slot.
+pub fn parse(list: &str) -> Result<Vec<Host>, Error> {
+    let mut hosts = Collector::default();
+    for item in items(list) {
+        hosts.add_entry(&Entry::parse(item)?)?;
+    }
+    hosts.finish()
+}
+
+/// One `[USER@]NAME`, checked. An IPv6 address may be in brackets.
+pub fn host(text: &str) -> Result<Host, Error> {
+    let (user, name) = split_user(text)?;
+    let name = ipv6(name).unwrap_or(name);
+    check_name(name)?;
+    let mut host = Host::named(name);
+    host.user = user.map(str::to_owned);
+    Ok(host)
+}
+
+/// Refuses a name that a launcher or a shell could take for anything but a host.
+pub fn check_name(name: &str) -> Result<(), Error> {
+    if ipv6(name) == Some(name) || (is_word(name, ".-_+") && !is_digits(name)) {
+        return Ok(());
+    }
+    Err(Error::usage(format!("{} is not a host name", quoted(name))).hint(format!(
+        "use an IP address, or up to {LONGEST_NAME} letters, digits, `.`, `-` and `_` that start \
+         with a letter or digit and are not just a number"
+    )))
+}
+
+/// Refuses more hosts or ranks than a job may have.
+pub fn check_size(hosts: &[Host]) -> Result<(), Error> {
+    if hosts.len() > MAX_HOSTS {
+        return Err(too_many_hosts());
+    }
+    let ranks: u64 = hosts.iter().map(|host| u64::from(host.slots.unwrap_or(1))).sum();
+    if ranks > MAX_RANKS { Err(too_many_ranks()) } else { Ok(()) }
+}
+
+pub(crate) fn too_many_hosts() -> Error {
+    Error::usage("more than the limit of 65,536 hosts").hint("look for a mistyped range")
+}
+
+pub(crate) fn too_many_ranks() -> Error {
+    Error::usage("more than the limit of 1,048,576 ranks").hint("look for a mistyped slot count")
+}
+
+/// A count of slots, from 1 up.
+pub(crate) fn slot_count(text: &str) -> Result<u32, Error> {
+    match number::<u32>(text) {
+        Some(0) => Err(Error::usage("a host cannot have 0 slots")
+            .hint("give it at least 1, or leave the host out")),
+        Some(count) => Ok(count),
+        None if is_digits(text) => Err(too_many_ranks()),
+        None => Err(Error::usage(format!("{} is not a slot count", quoted(text)))
+            .hint("write a whole number, as in `node0:8` or `node0 slots=8`")),
+    }
+}
+
+/// Splits at the commas outside brackets. A last comma, as `tr '\n' ,` leaves, ends no item.
+pub(crate) fn items(list: &str) -> impl Iterator<Item = &str> {
+    let list = list.trim();
+    let mut inside = false;
+    let separator = move |character| {
+        inside = (inside || character == '[') && character != ']';
+        character == ',' && !inside
+    };
+    list.strip_suffix(',').unwrap_or(list).split(separator).map(str::trim)
+}
+
+/// Splits `NAME:REST`, leaving alone the colons of an IPv6 address.
+pub(crate) fn split_colon(text: &str) -> (&str, Option<&str>) {
+    match text.rsplit_once(':') {
+        Some((name, rest)) if ipv6(text).is_none() && !rest.contains(']') => (name, Some(rest)),
+        _ => (text, None),
+    }
+}
+
+fn is_word(text: &str, punctuation: &str) -> bool {
+    text.len() <= LONGEST_NAME
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+/// The address, with any zone and without brackets, if `text` is one.
+fn ipv6(text: &str) -> Option<&str> {
+    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    let address = match bare.split_once('%') {
+        Some((address, zone)) => Some(address).filter(|_| is_word(zone, ".-_"))?,
+        None => bare,
+    };
+    (address.contains(':') && address.parse::<Ipv6Addr>().is_ok()).then_some(bare)
+}
+
+fn split_user(text: &str) -> Result<(Option<&str>, &str), Error> {
+    match text.rsplit_once('@') {
+        Some((user, name)) => Ok((Some(user_name(user)?), name)),
+        None => Ok((None, text)),
+    }
+}
+
+pub(crate) fn user_name(user: &str) -> Result<&str, Error> {
+    // Directory services have accounts such as `ann@example.org`.
+    if is_word(user, ".-_@") {
+        return Ok(user);
+    }
+    Err(Error::usage(format!("{} is not a user name", quoted(user)))
+        .hint("write USER@HOST, with letters, digits, `.`, `-` and `_` in USER"))
+}
+
+/// One item of a list, before its brackets are expanded.
+pub(crate) struct Entry<'a> {
+    pub user: Option<&'a str>,
+    pub pattern: &'a str,
+    pub slots: Option<u32>,
+}
+
+impl<'a> Entry<'a> {
+    pub fn parse(item: &'a str) -> Result<Self, Error> {
+        let (user, rest) = split_user(item)?;
+        let (pattern, slots) = split_colon(rest);
+        Ok(Self { user, pattern, slots: slots.map(|text| slot_count(text.trim())).transpose()? })
+    }
+}
+
+/// `first..=last`, padded to `width`.
+struct Range {
+    first: u64,
+    last: u64,
+    width: usize,
+}
+
+impl Range {
+    fn parse(text: &str) -> Option<Self> {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        let (first, last) = (first.trim(), last.trim());
+        let range = Self { first: number(first)?, last: number(last)?, width: first.len() };
+        (range.first <= range.last).then_some(range)
+    }
+}
+
+/// Expands one pattern into at most `room` names. Sizes are checked before any name is made.
+fn expand_item(pattern: &str, room: usize) -> Result<Vec<String>, Error> {
+    if pattern.is_empty() {
+        return Err(Error::usage("a host name is empty").hint("write a list such as `a,b[1-3]`"));
+    }
+    let malformed = |what: &str| {
+        Error::usage(format!("{} {what}", quoted(pattern)))
+            .hint("write ranges from low to high, as in `gpu[01-03,07]`")
+    };
+    let address = ipv6(pattern);
+    let mut rest = address.unwrap_or(pattern);
+    let mut brackets = Vec::new();
+    let (mut count, mut length) = (1_u64, 0);
+    while let Some((text, after)) = rest.split_once('[') {
+        let (inside, after) = after.split_once(']').ok_or_else(|| malformed("lacks a `]`"))?;
+        let (mut ranges, mut size, mut widest) = (Vec::new(), 0_u64, 0);
+        for part in inside.split(',') {
+            let range = Range::parse(part)
+                .ok_or_else(|| malformed(&format!("has the bad range {}", quoted(part))))?;
+            size = size.saturating_add(range.last - range.first).saturating_add(1);
+            if count.saturating_mul(size) > room as u64 {
+                return Err(too_many_hosts().at(quoted(pattern)));
+            }
+            widest = widest.max(range.width);
+            ranges.push(range);
+        }
+        count *= size;
+        length += text.len() + widest;
+        if length > LONGEST_NAME {
+            return Err(malformed(&format!("makes names of over {LONGEST_NAME} characters")));
+        }
+        brackets.push((text, ranges));
+        rest = after;
+    }
+    if room == 0 {
+        return Err(too_many_hosts());
+    }
+    // One name stands for all, so that a bad pattern is refused before it is multiplied.
+    let sample: String = brackets.iter().flat_map(|(text, _)| [text, "0"]).chain([rest]).collect();
+    check_name(&sample).map_err(|error| check_name(pattern).err().unwrap_or(error))?;
+
+    let mut names = vec![String::new()];
+    for (text, ranges) in &brackets {
+        let mut longer = Vec::new();
+        for name in &names {
+            for &Range { first, last, width } in ranges {
+                longer.extend((first..=last).map(|value| format!("{name}{text}{value:0width$}")));
+            }
+        }
+        names = longer;
+    }
+    for name in &mut names {
+        name.push_str(rest);
+        check_name(name)?;
+    }
+    Ok(names)
+}
+
+/// Gathers hosts in order of first mention, within the limits.
+#[derive(Default)]
+pub(crate) struct Collector {
+    /// Each host, with the number of times that it was named.
+    hosts: Vec<(Host, u32)>,
+    places: HashMap<String, usize>,
+    ranks: u64,
+    /// A host's counts add up, as in a scheduler's list with one line for each queue.
+    adding: bool,
+}
+
+impl Collector {
+    pub fn adding() -> Self {
+        Self { adding: true, ..Self::default() }
+    }
+
+    pub fn add_entry(&mut self, entry: &Entry<'_>) -> Result<(), Error> {
+        for name in expand_item(entry.pattern, MAX_HOSTS)? {
+            let mut host = Host::named(name);
+            host.user = entry.user.map(str::to_owned);
+            host.slots = entry.slots;
+            self.add(host)?;
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, host: Host) -> Result<(), Error> {
+        self.ranks += u64::from(host.slots.unwrap_or(1));
+        if self.ranks > MAX_RANKS {
+            return Err(too_many_ranks());
+        }
+        let place = *self.places.entry(host.name.to_ascii_lowercase()).or_insert(self.hosts.len());
+        let Some((known, mentions)) = self.hosts.get_mut(place) else {
+            self.hosts.push((host, 1));
+            return if place < MAX_HOSTS { Ok(()) } else { Err(too_many_hosts()) };
+        };
+        if known.user != host.user {
+            return Err(Error::usage(format!("{} is listed with two users", host.name))
+                .hint("a job logs in to each host as one user"));
+        }
+        match (&mut known.slots, host.slots) {
+            (None, None) => *mentions += 1,
+            (Some(total), Some(more)) if self.adding => *total += more,
+            _ => {
+                return Err(Error::usage(format!("{} is listed twice, with a count", host.name))
+                    .hint("list each host once, with all of its slots"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Vec<Host>, Error> {
+        if self.hosts.is_empty() {
+            return Err(Error::usage("no host is listed")
+                .hint("list one host on each line, as in `node0 slots=8`"));
+        }
+        let one_mention_a_slot = self.hosts.iter().any(|&(_, mentions)| mentions > 1);
+        let counted = |(mut host, mentions): (Host, u32)| {
+            host.slots = host.slots.or(one_mention_a_slot.then_some(mentions));
+            host
+        };
+        Ok(self.hosts.into_iter().map(counted).collect())
+    }
+}

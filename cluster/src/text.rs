@@ -1,0 +1,119 @@
+//! Reads a user's file, however an editor saved it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use launch_runner_core::Error;
+use launch_runner_core::limits::MAX_FILE_BYTES;
+
+/// Reads a file or a pipe as [`decode`] does, refusing one of more than [`MAX_FILE_BYTES`].
+pub fn read(path: impl AsRef<Path>) -> Result<String, Error> {
+    let path = path.as_ref();
+    decode(&read_bytes(path)?).map_err(|error| error.at(path.display()))
+}
+
+/// Decodes UTF-8 or UTF-16, drops byte-order marks, and ends every line with `\n`.
+pub fn decode(bytes: &[u8]) -> Result<String, Error> {
+    if let Some(text) = utf16(bytes) {
+        return tidy(text?);
+    }
+    let text = std::str::from_utf8(bytes).map_err(|error| {
+        let line = 1 + bytes.iter().take(error.valid_up_to()).filter(|&&b| b == b'\n').count();
+        Error::usage(format!("line {line} is not UTF-8 text")).hint("save the file as UTF-8")
+    })?;
+    tidy(text.to_owned())
+}
+
+/// As [`decode`], for formats in which only a comment can hold anything but ASCII.
+pub(crate) fn decode_lossy(bytes: &[u8]) -> Result<String, Error> {
+    tidy(utf16(bytes).unwrap_or_else(|| Ok(String::from_utf8_lossy(bytes).into_owned()))?)
+}
+
+pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>, Error> {
+    let file = File::open(path).map_err(|error| unreadable(&error));
+    file.and_then(read_limited).map_err(|error| error.at(path.display()))
+}
+
+pub(crate) fn read_limited(source: impl Read) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| unreadable(&error))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        let limit = MAX_FILE_BYTES >> 20;
+        return Err(Error::usage(format!(
+            "larger than the limit of {limit} MiB for an input file"
+        ))
+        .hint("check that this is the input that you meant"));
+    }
+    Ok(bytes)
+}
+
+/// The user's text, quoted for a message: short, and with nothing that a terminal would obey.
+pub(crate) fn quoted(text: &str) -> String {
+    const LONGEST: usize = 80;
+    let mut shown = String::new();
+    for character in text.chars().take(LONGEST) {
+        match character {
+            '\t' => shown.push(' '),
+            '"' | '\'' | '\\' => shown.push(character),
+            _ => shown.extend(character.escape_debug()),
+        }
+    }
+    let more = if text.chars().nth(LONGEST).is_some() { "..." } else { "" };
+    format!("`{shown}{more}`")
+}
+
+/// A number made of digits alone: `str::parse` would also take a sign.
+pub(crate) fn number<T: std::str::FromStr>(text: &str) -> Option<T> {
+    is_digits(text).then(|| text.parse().ok()).flatten()
+}
+
+pub(crate) fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn unreadable(error: &io::Error) -> Error {
+    let (message, hint) = match error.kind() {
+        io::ErrorKind::NotFound => {
+            ("no such file".to_owned(), "check the path; a relative one starts at this folder")
+        }
+        io::ErrorKind::IsADirectory => ("this is a folder".to_owned(), "name a file in it"),
+        _ => (format!("cannot be read: {error}"), "check the path and its permissions"),
+    };
+    Error::usage(message).hint(hint)
+}
+
+/// `None` for bytes that are not UTF-16. Without a mark, the first character gives it away.
+fn utf16(bytes: &[u8]) -> Option<Result<String, Error>> {
+    let unit = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
+        _ => return None,
+    };
+    let (pairs, rest) = bytes.as_chunks::<2>();
+    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    Some(text.ok().filter(|_| rest.is_empty()).ok_or_else(|| {
+        Error::usage("starts as UTF-16 text, but does not go on so").hint("save the file as UTF-8")
+    }))
+}
+
+fn tidy(mut text: String) -> Result<String, Error> {
+    if text.contains('\0') {
+        return Err(Error::usage("holds NUL bytes, so it is not UTF-8 or UTF-16 text")
+            .hint("save the file as plain UTF-8 text"));
+    }
+    if text.contains('\r') {
+        text = if text.contains('\n') {
+            text.replace("\r\r\n", "\n").replace("\r\n", "\n")
+        } else {
+            text.replace('\r', "\n")
+        };
+    }
+    // Files that were joined with `cat` have a mark at the start of each part.
+    if text.contains('\u{feff}') {
+        text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
+    }
+    // DOS tools end a file with Ctrl-Z.
+    text.truncate(text.trim_end_matches('\u{1a}').len());
+    Ok(text)
+}
