@@ -1,1 +1,0 @@
-//! Runners that are separate executables.

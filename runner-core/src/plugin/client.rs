@@ -1,0 +1,170 @@
+//! The caller's side: an executable as a [`Runner`].
+
+use std::fmt::Display;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+
+use super::PROTOCOL;
+use super::conversation::Conversation;
+use super::wire::{self, Accepted, Answer, Classified, Commands, Description, Found, Request};
+use crate::{Availability, Capabilities, Error, Invocation, Job, Remark, Runner};
+
+/// How long a plug-in has for each answer, unless [`Plugin::timeout`] says otherwise.
+const TIMEOUT: Duration = Duration::from_secs(20);
+/// How much of an unreadable answer an error quotes.
+const QUOTED_BYTES: usize = 120;
+
+/// A runner that is a separate executable. Each call runs it once and waits for its answer.
+#[derive(Debug)]
+pub struct Plugin {
+    name: String,
+    executable: Executable,
+    description: OnceLock<Result<Description, Error>>,
+    /// One run classifies all lines, of which a big job has thousands. Empty after a failure.
+    classifier: OnceLock<Mutex<Option<Conversation>>>,
+}
+
+impl Plugin {
+    /// The plug-in at `path`, wherever that is, under the name `name`.
+    pub fn at(name: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        Self {
+            name: name.into(),
+            executable: Executable { path: path.into(), timeout: TIMEOUT },
+            description: OnceLock::new(),
+            classifier: OnceLock::new(),
+        }
+    }
+
+    /// Sets how long it has for each answer. The default is 20 seconds.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.executable.timeout = timeout;
+        self
+    }
+
+    /// Its executable.
+    pub fn path(&self) -> &Path {
+        &self.executable.path
+    }
+
+    pub(super) fn description(&self) -> Result<Description, Error> {
+        self.description.get_or_init(|| self.executable.call(Request::Describe, None)).clone()
+    }
+
+    fn validate(&self, job: &Job) -> Result<Accepted, Error> {
+        self.executable.call(Request::Validate { job: job.into() }, None)
+    }
+
+    fn remark(&self, line: &str) -> Option<Remark> {
+        self.description().ok().filter(|description| description.classify)?;
+        let classifier = self.classifier.get_or_init(|| self.executable.start(None).ok().into());
+        let mut classifier = classifier.lock().ok()?;
+        let mut conversation = classifier.take()?;
+        conversation.send(wire::encode(Request::Classify { line: line.into() }).ok()?);
+        let Classified { remark } = self.executable.answer(&mut conversation).ok()?;
+        *classifier = Some(conversation);
+        Some(remark)
+    }
+}
+
+#[async_trait]
+impl Runner for Plugin {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    async fn backend_exists(&self) -> Availability {
+        // Capabilities have no way to fail, so a description that did is reported here.
+        if let Err(error) = self.description() {
+            return Availability::Missing(error);
+        }
+        let executable = self.executable.clone();
+        let answer = tokio::task::spawn_blocking(move || executable.call(Request::Exists, None));
+        match answer.await.unwrap_or_else(|error| Err(self.executable.fault(error))) {
+            Ok(Found { version }) => Availability::Found { version },
+            Err(error) => Availability::Missing(error),
+        }
+    }
+
+    fn validate_args(&self, job: &Job) -> Result<(), Error> {
+        self.validate(job).map(drop)
+    }
+
+    fn get_cmd(&self, job: &Job) -> Result<Invocation, Error> {
+        let folder = (tempfile::Builder::new().prefix("launch-"))
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()
+            .map_err(|error| {
+                Error::cluster(format!("cannot make a folder for the plug-in's files: {error}"))
+                    .hint("set TMPDIR to a folder that you can write to")
+            })?;
+        let Commands { commands } =
+            self.executable.call(Request::Command { job: job.into() }, Some(folder.path()))?;
+        if commands.is_empty() {
+            return Err(self.executable.fault("gave no command to run"));
+        }
+        Ok(Invocation::new(commands.into_iter().map(Into::into)).owning(folder))
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        self.description().unwrap_or_default().capabilities
+    }
+
+    fn classify(&self, line: &str) -> Remark {
+        self.remark(line).unwrap_or(Remark::Other)
+    }
+
+    fn uses_image(&self, job: &Job) -> bool {
+        self.validate(job).is_ok_and(|accepted| accepted.uses_image)
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Executable {
+    path: PathBuf,
+    timeout: Duration,
+}
+
+impl Executable {
+    fn call<T: DeserializeOwned>(&self, request: Request, temp: Option<&Path>) -> Result<T, Error> {
+        let mut conversation = self.start(temp)?;
+        conversation.send(wire::encode(request)?);
+        conversation.close_stdin();
+        self.answer(&mut conversation)
+    }
+
+    fn start(&self, temp: Option<&Path>) -> Result<Conversation, Error> {
+        Conversation::start(Command::new(&self.path).envs(temp.map(|folder| ("TMPDIR", folder))))
+            .map_err(|error| self.fault(format!("cannot be started: {error}")))
+    }
+
+    fn answer<T: DeserializeOwned>(&self, conversation: &mut Conversation) -> Result<T, Error> {
+        let line = conversation.receive(self.timeout).map_err(|reason| self.fault(reason))?;
+        let junk = |why: &dyn Display| {
+            let start = String::from_utf8_lossy(line.get(..QUOTED_BYTES).unwrap_or(&line));
+            self.fault(format!("printed {:?}, which is not an answer: {why}", start.trim_end()))
+        };
+        let wire::Version { protocol } = serde_json::from_slice(&line).map_err(|why| junk(&why))?;
+        if protocol != PROTOCOL {
+            let fault = self.fault(format!("speaks protocol {protocol}, not {PROTOCOL}"));
+            return Err(fault.hint("install versions of launch and of the plug-in that match"));
+        }
+        match serde_json::from_slice(&line).map_err(|why| junk(&why))? {
+            Answer { error: Some(error), .. } => Err(error),
+            Answer { result: Some(result), .. } => Ok(result),
+            _ => Err(junk(&"it has neither `result` nor `error`")),
+        }
+    }
+
+    fn fault(&self, what: impl Display) -> Error {
+        Error::cluster(format!("the plug-in {} {what}", self.path.display()))
+            .hint("reinstall the plug-in, or report this to its author")
+    }
+}

@@ -1,0 +1,126 @@
+//! The plug-in's side.
+
+use std::io::{self, BufRead, IsTerminal, Write};
+use std::process::ExitCode;
+use std::{env, mem};
+
+use serde::Serialize;
+
+use super::PROTOCOL;
+use super::wire::{self, Accepted, Answer, Classified, Commands, Description, Found, Request};
+use crate::{Availability, Error, Runner};
+
+/// The whole `main` of a plug-in: answers the requests on stdin until it ends.
+///
+/// The runner must print nothing on stdout, which carries the answers.
+///
+/// ```no_run
+/// # use launch_runner_core::Local as MyRunner;
+/// fn main() -> std::process::ExitCode {
+///     launch_runner_core::plugin::serve(MyRunner)
+/// }
+/// ```
+pub fn serve(runner: impl Runner) -> ExitCode {
+    let name = runner.name();
+    if env::args_os().len() > 1 || io::stdin().is_terminal() {
+        let advice = format!("hint: put it on PATH and run `launch --launcher {name} PROGRAM`");
+        let _ = writeln!(io::stderr(), "this is a plug-in, which launch runs\n{advice}");
+        return ExitCode::from(2);
+    }
+    match answer_all(&runner, io::stdin().lock(), io::stdout()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "launch-runner-{name}: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn answer_all(runner: &dyn Runner, input: impl BufRead, mut output: impl Write) -> io::Result<()> {
+    for line in input.split(b'\n') {
+        let refuse = |error| wire::encode(Answer::<()> { result: None, error: Some(error) });
+        output.write_all(&answer(runner, &line?).or_else(refuse).map_err(io::Error::other)?)?;
+        output.flush()?;
+    }
+    Ok(())
+}
+
+fn answer(runner: &dyn Runner, line: &[u8]) -> Result<Vec<u8>, Error> {
+    match read(line).map_err(|error| error.at(format!("launch-runner-{}", runner.name())))? {
+        Request::Describe => {
+            result(Description { capabilities: runner.capabilities(), classify: true })
+        }
+        Request::Exists => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let runtime = runtime.map_err(|error| Error::cluster(error.to_string()))?;
+            match runtime.block_on(runner.backend_exists()) {
+                Availability::Found { version } => result(Found { version }),
+                Availability::Missing(error) => Err(error),
+            }
+        }
+        Request::Validate { job } => {
+            let job = job.into();
+            runner.validate_args(&job)?;
+            result(Accepted { uses_image: runner.uses_image(&job) })
+        }
+        Request::Command { job } => {
+            let mut invocation = runner.get_cmd(&job.into())?;
+            let commands = invocation.commands.drain(..).map(Into::into).collect();
+            // Its files must outlive this process. They are in TMPDIR, which the caller removes.
+            mem::forget(invocation);
+            result(Commands { commands })
+        }
+        Request::Classify { line } => result(Classified { remark: runner.classify(&line) }),
+    }
+}
+
+fn read(line: &[u8]) -> Result<Request, Error> {
+    let unreadable = |error| Error::cluster(format!("cannot read the request: {error}"));
+    let wire::Version { protocol } = serde_json::from_slice(line).map_err(unreadable)?;
+    if protocol != PROTOCOL {
+        return Err(Error::cluster(format!("it speaks protocol {PROTOCOL}, not {protocol}")));
+    }
+    serde_json::from_slice(line).map_err(unreadable)
+}
+
+fn result(result: impl Serialize) -> Result<Vec<u8>, Error> {
+    wire::encode(Answer { result: Some(result), error: None })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::Local;
+
+    fn answers(input: &str) -> Vec<Value> {
+        let mut output = Vec::new();
+        answer_all(&Local, input.as_bytes(), &mut output).unwrap();
+        output.lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect()
+    }
+
+    #[test]
+    fn unknown_fields_are_ignored_and_absent_ones_have_defaults() {
+        let placement = json!({"hosts": [{"name": "localhost", "rack": 4}]});
+        let job = json!({"placement": placement, "program": "true", "priority": "high"});
+        let request = json!({"protocol": 1, "call": "validate", "job": job, "trace": true});
+        let expected = json!({"protocol": 1, "result": {"uses_image": false}});
+        assert_eq!(answers(&request.to_string()), [expected]);
+    }
+
+    #[test]
+    fn a_bad_request_is_refused_and_the_next_is_served() {
+        let answers = answers(concat!(
+            "junk\n",
+            "{\"protocol\": 2, \"call\": \"describe\"}\n",
+            "{\"protocol\": 1, \"call\": \"dance\"}\n",
+            "{\"protocol\": 1, \"call\": \"describe\"}\n",
+        ));
+        let message = |index: usize| answers[index]["error"]["message"].as_str().unwrap();
+        assert!(message(0).contains("cannot read the request"));
+        assert_eq!(message(1), "launch-runner-local: it speaks protocol 1, not 2");
+        assert!(message(2).contains("dance"));
+        assert_eq!(answers[3]["result"]["capabilities"]["local_only"], true);
+    }
+}

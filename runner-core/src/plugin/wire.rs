@@ -1,0 +1,294 @@
+//! The messages, one line of JSON each. Both sides ignore fields that they do not know.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Capabilities, Command, Error, Job, Placement, Remark, Start};
+
+/// A message, with the version that gives it its meaning.
+#[derive(Serialize)]
+struct Envelope<T> {
+    protocol: u32,
+    #[serde(flatten)]
+    body: T,
+}
+
+/// What is read first, since the rest of another version's message may have any shape.
+#[derive(Deserialize)]
+pub(super) struct Version {
+    pub protocol: u32,
+}
+
+pub(super) fn encode(body: impl Serialize) -> Result<Vec<u8>, Error> {
+    let mut line = serde_json::to_vec(&Envelope { protocol: super::PROTOCOL, body })
+        .map_err(|error| Error::cluster(format!("cannot write a plug-in message: {error}")))?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "call", rename_all = "snake_case")]
+pub(super) enum Request {
+    Describe,
+    Exists,
+    Validate { job: WireJob },
+    Command { job: WireJob },
+    Classify { line: String },
+}
+
+/// An answer: one of the two is there.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Answer<T> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Description {
+    pub capabilities: Capabilities,
+    /// It answers [`Request::Classify`], any number of times in one run.
+    pub classify: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Found {
+    pub version: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Accepted {
+    #[serde(default)]
+    pub uses_image: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Commands {
+    pub commands: Vec<WireCommand>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Classified {
+    #[serde(with = "WireRemark")]
+    pub remark: Remark,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Remark", rename_all = "snake_case")]
+enum WireRemark {
+    Queued,
+    Granted,
+    Noise,
+    #[serde(other)]
+    Other,
+}
+
+/// Any bytes: a string where they are UTF-8, and otherwise an array of numbers.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a string or an array of bytes")]
+enum Bytes {
+    Text(String),
+    Raw(Vec<u8>),
+}
+
+impl Bytes {
+    fn of(value: impl Into<OsString>) -> Self {
+        value.into().into_string().map_or_else(|raw| Self::Raw(raw.into_vec()), Self::Text)
+    }
+
+    fn value<T: From<OsString>>(self) -> T {
+        T::from(match self {
+            Self::Text(text) => text.into(),
+            Self::Raw(raw) => OsString::from_vec(raw),
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct WireCommand {
+    program: Bytes,
+    #[serde(default)]
+    args: Vec<Bytes>,
+    #[serde(default)]
+    env: BTreeMap<String, Option<Bytes>>,
+    #[serde(default)]
+    hosts: Vec<String>,
+}
+
+impl From<Command> for WireCommand {
+    fn from(Command { program, args, env, hosts }: Command) -> Self {
+        Self {
+            program: Bytes::of(program),
+            args: args.into_iter().map(Bytes::of).collect(),
+            env: env.into_iter().map(|(name, value)| (name, value.map(Bytes::of))).collect(),
+            hosts,
+        }
+    }
+}
+
+impl From<WireCommand> for Command {
+    fn from(WireCommand { program, args, env, hosts }: WireCommand) -> Self {
+        Self {
+            program: program.value(),
+            args: args.into_iter().map(Bytes::value).collect(),
+            env: env.into_iter().map(|(name, value)| (name, value.map(Bytes::value))).collect(),
+            hosts,
+        }
+    }
+}
+
+/// A [`Job`]. Only the placement and the program are required.
+#[derive(Serialize, Deserialize)]
+pub(super) struct WireJob {
+    placement: Placement,
+    #[serde(default)]
+    start: Start,
+    program: Bytes,
+    #[serde(default)]
+    args: Vec<Bytes>,
+    #[serde(default)]
+    env: BTreeMap<String, Bytes>,
+    #[serde(default)]
+    withheld: Vec<String>,
+    cwd: Option<Bytes>,
+    master_addr: Option<String>,
+    master_port: Option<u16>,
+    id: Option<String>,
+    #[serde(default)]
+    launcher_args: Vec<String>,
+    ssh_port: Option<u16>,
+    keep_connections_ms: Option<u64>,
+    #[serde(default)]
+    mpi: bool,
+    #[serde(default)]
+    keep_going: bool,
+    #[serde(default)]
+    feed_stdin: bool,
+    #[serde(default)]
+    mounts: Vec<Bytes>,
+}
+
+impl From<&Job> for WireJob {
+    fn from(job: &Job) -> Self {
+        let job = job.clone();
+        let millis = |time: Duration| time.as_millis().try_into().unwrap_or(u64::MAX);
+        Self {
+            placement: job.placement,
+            start: job.start,
+            program: Bytes::of(job.program),
+            args: job.args.into_iter().map(Bytes::of).collect(),
+            env: job.env.into_iter().map(|(name, value)| (name, Bytes::of(value))).collect(),
+            withheld: job.withheld,
+            cwd: job.cwd.map(Bytes::of),
+            master_addr: job.master_addr,
+            master_port: job.master_port,
+            id: job.id,
+            launcher_args: job.launcher_args,
+            ssh_port: job.ssh_port,
+            keep_connections_ms: job.keep_connections.map(millis),
+            mpi: job.mpi,
+            keep_going: job.keep_going,
+            feed_stdin: job.feed_stdin,
+            mounts: job.mounts.into_iter().map(Bytes::of).collect(),
+        }
+    }
+}
+
+impl From<WireJob> for Job {
+    fn from(job: WireJob) -> Self {
+        Self {
+            placement: job.placement,
+            start: job.start,
+            program: job.program.value(),
+            args: job.args.into_iter().map(Bytes::value).collect(),
+            env: job.env.into_iter().map(|(name, value)| (name, value.value())).collect(),
+            withheld: job.withheld,
+            cwd: job.cwd.map(Bytes::value),
+            master_addr: job.master_addr,
+            master_port: job.master_port,
+            id: job.id,
+            launcher_args: job.launcher_args,
+            ssh_port: job.ssh_port,
+            keep_connections: job.keep_connections_ms.map(Duration::from_millis),
+            mpi: job.mpi,
+            keep_going: job.keep_going,
+            feed_stdin: job.feed_stdin,
+            mounts: job.mounts.into_iter().map(Bytes::value).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::Host;
+
+    fn round_trip(job: &Job) -> Job {
+        let line = encode(Request::Command { job: job.into() }).unwrap();
+        assert_eq!(line.iter().position(|&byte| byte == b'\n'), Some(line.len() - 1));
+        match serde_json::from_slice(&line).unwrap() {
+            Request::Command { job } => job.into(),
+            _ => panic!("another call came out"),
+        }
+    }
+
+    fn bytes() -> impl Strategy<Value = OsString> {
+        prop_oneof![vec(any::<u8>(), 0..8).prop_map(OsString::from_vec), ".*".prop_map(Into::into)]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 64, rng_seed: RngSeed::Fixed(5), ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_bytes_survive(program in bytes(), args in vec(bytes(), 0..4), value in bytes()) {
+            let job = Job::new(&program, [Host::new("a", 2)]).args(&args).env("K", &value).cwd(&value);
+            prop_assert_eq!(round_trip(&job), job);
+
+            let env = [("K".into(), Some(value)), ("GONE".into(), None)].into();
+            let command = Command { program, args, env, hosts: vec!["a".into()] };
+            let text = serde_json::to_string(&WireCommand::from(command.clone())).unwrap();
+            prop_assert_eq!(Command::from(serde_json::from_str::<WireCommand>(&text).unwrap()), command);
+        }
+    }
+
+    /// Installed plug-ins read this text: it may gain fields, and never lose or change one.
+    #[test]
+    fn a_job_is_written_as_documented() {
+        let mut job = Job::new("train", [Host::new("node0", 2), Host::named("node1")])
+            .args([OsString::from("é"), OsString::from_vec(vec![0xff, 0x61])])
+            .env("K", "v")
+            .cwd("/data");
+        job.start = Start::PerHost;
+        job.withheld = vec!["TOKEN".into()];
+        (job.master_addr, job.master_port) = (Some("node0".into()), Some(29500));
+        (job.id, job.launcher_args) = (Some("j1".into()), vec!["-v".into()]);
+        (job.ssh_port, job.keep_connections) = (Some(2222), Some(Duration::from_secs(60)));
+        (job.mpi, job.keep_going, job.feed_stdin) = (true, true, true);
+        job.mounts = vec!["/opt".into()];
+        let expected = serde_json::json!({"protocol": 1, "call": "validate", "job": {
+            "placement": {"hosts": [
+                {"name": "node0", "user": null, "slots": 2},
+                {"name": "node1", "user": null, "slots": null},
+            ]},
+            "start": "per_host", "program": "train", "args": ["é", [255, 97]], "env": {"K": "v"},
+            "withheld": ["TOKEN"], "cwd": "/data", "master_addr": "node0", "master_port": 29500,
+            "id": "j1", "launcher_args": ["-v"], "ssh_port": 2222, "keep_connections_ms": 60000,
+            "mpi": true, "keep_going": true, "feed_stdin": true, "mounts": ["/opt"],
+        }});
+        let line = encode(Request::Validate { job: (&job).into() }).unwrap();
+        assert_eq!(serde_json::from_slice::<serde_json::Value>(&line).unwrap(), expected);
+        assert_eq!(round_trip(&job), job);
+    }
+}
