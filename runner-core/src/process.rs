@@ -58,6 +58,8 @@ pub struct HostPlan {
     pub processes: Vec<ProcessSpec>,
     /// Things to tell the user, once each.
     pub warnings: Vec<String>,
+    /// Things that the user may like to know, once each.
+    pub notices: Vec<String>,
     /// What the job offers once every process is healthy, such as a URL.
     pub endpoint: Option<String>,
 }
