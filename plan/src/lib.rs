@@ -3,9 +3,12 @@
 mod caller;
 pub mod deploy;
 pub mod dialect;
+pub mod env_file;
 pub mod options;
 pub mod peers;
 mod request;
+#[cfg(test)]
+mod testing;
 
 pub use caller::Caller;
-pub use request::{Bind, Diagnosis, Program, Request, Slots, Translation};
+pub use request::{Bind, Diagnosis, Program, Request, Slots, Translation, WhenReady};

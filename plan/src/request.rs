@@ -35,6 +35,8 @@ pub struct Request {
     pub excluded_slots: std::collections::BTreeMap<String, Vec<u32>>,
     /// Ranks on each host, in place of the hosts' own counts.
     pub slots: Option<Slots>,
+    /// Where several joined instances share a host, how many are on each. Otherwise empty.
+    pub tasks_per_node: Vec<u32>,
 
     /// `MASTER_ADDR`, where the user chose it.
     pub master_addr: Option<String>,
@@ -82,6 +84,18 @@ pub struct Request {
     pub warnings: Vec<String>,
     /// What adds to the report of a failed job.
     pub diagnosis: Option<Arc<dyn Diagnosis>>,
+    /// A command to run once the job is healthy.
+    pub when_ready: Option<WhenReady>,
+}
+
+/// A command that runs on the caller's machine once every process of a job is healthy.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct WhenReady {
+    /// The program and its arguments.
+    pub argv: Vec<OsString>,
+    /// Changes to the caller's environment.
+    pub env: Edits,
 }
 
 /// Explains a failed job from what it left behind, such as its log files.
@@ -137,6 +151,8 @@ pub enum Slots {
     Auto,
     /// One for each accelerator, else one for each CPU.
     AcceleratorsElseCpus,
+    /// One for each accelerator, else one for each NUMA node.
+    AcceleratorsElseNumaNodes,
     /// One for each accelerator. A host without any is an error.
     Accelerators,
     /// One for each CPU.

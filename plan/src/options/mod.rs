@@ -6,15 +6,19 @@
 
 mod cluster;
 mod environment;
+mod job;
 mod run;
 mod supervision;
-mod values;
+pub(crate) mod values;
 
 pub use cluster::ClusterOptions;
 pub use environment::EnvironmentOptions;
+pub use job::JobOptions;
 pub use run::RunOptions;
 pub use supervision::{OutputOptions, SupervisionOptions};
 pub use values::{Ranks, duration, endpoint, node_count, ranks};
+#[allow(unused_imports)]
+pub(crate) use values::{address, slots};
 
 #[cfg(doc)]
 use crate::Request;

@@ -7,10 +7,7 @@ use clap::{Args, ValueHint};
 use launch_runner_core::Error;
 use launch_runner_core::supervision::Join;
 
-use super::{
-    BACKEND, ClusterOptions, EnvironmentOptions, HOSTS, NETWORK, OutputOptions, PROGRAM,
-    SupervisionOptions, values,
-};
+use super::{BACKEND, HOSTS, JobOptions, NETWORK, PROGRAM, values};
 use crate::{Bind, Caller, Program, Request};
 
 /// Where hosts with a `--node-rank` meet when no port is given: PyTorch's customary one.
@@ -25,7 +22,7 @@ pub struct RunOptions {
     command: Vec<OsString>,
 
     #[command(flatten)]
-    cluster: ClusterOptions,
+    job: JobOptions,
     /// Let the backend start the ranks, unsupervised
     #[arg(long, help_heading = BACKEND)]
     direct: bool,
@@ -51,8 +48,6 @@ pub struct RunOptions {
     /// Execute PROGRAM even if it ends in .py
     #[arg(long, help_heading = PROGRAM)]
     no_python: bool,
-    #[command(flatten)]
-    environment: EnvironmentOptions,
     /// torch, jax, mlx, mindspore or xla [torch]
     #[arg(long, value_name = "NAME", hide_possible_values = true, help_heading = PROGRAM)]
     #[arg(value_parser = ["torch", "jax", "mlx", "mindspore", "xla"])]
@@ -61,14 +56,6 @@ pub struct RunOptions {
     #[arg(long, value_name = "TO", hide_possible_values = true, help_heading = PROGRAM)]
     #[arg(value_parser = PossibleValuesParser::new(["none", "cores", "numa"]).map(bind))]
     bind: Option<Bind>,
-    /// Copy the working directory to each host
-    #[arg(long, help_heading = PROGRAM)]
-    sync: bool,
-
-    #[command(flatten)]
-    supervision: SupervisionOptions,
-    #[command(flatten)]
-    output: OutputOptions,
 }
 
 impl RunOptions {
@@ -86,17 +73,9 @@ impl RunOptions {
             program: self.program(word.clone()),
             args: args.to_vec(),
             bind: self.bind.unwrap_or_default(),
-            ..Request::default()
+            ..self.job.request(caller)?
         };
-        self.cluster.apply(&mut request, caller)?;
-        self.environment.apply(&mut request, caller)?;
-        self.supervision.apply(&mut request);
-        self.output.apply(&mut request, caller);
         request.supervision.join = self.joining(caller)?;
-        if self.sync {
-            let folder = request.cwd.take();
-            request.supervision.sync = Some(folder.map_or(caller.cwd.clone(), |f| caller.path(&f)));
-        }
         Ok(request)
     }
 
@@ -112,10 +91,9 @@ impl RunOptions {
         let mut join = Join::default();
         match (&self.join, self.node_rank, &self.master_addr) {
             (Some((host, port)), ..) => (join.host, join.port) = (host.clone(), *port),
-            (None, Some(rank), Some(host)) if self.master_port != Some(0) => {
+            (None, Some(_), Some(host)) if self.master_port != Some(0) => {
                 (join.host, join.port) =
                     (host.clone(), self.master_port.unwrap_or(DEFAULT_JOIN_PORT));
-                join.lead = Some(rank == 0);
             }
             (None, Some(_), _) => {
                 return Err(Error::usage("--node-rank needs a place to meet the other hosts")

@@ -28,7 +28,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a duration such as 30s, 5m or 1h30m".into())
 }
 
-pub(super) fn positive_duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
     Some(duration(text)?)
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "expected a duration above zero".into())
@@ -53,7 +53,7 @@ pub fn node_count(text: &str) -> Result<RangeInclusive<u32>, String> {
     if range.is_empty() { Err("MIN is above MAX".into()) } else { Ok(range) }
 }
 
-pub(super) fn slots(text: &str) -> Result<Slots, String> {
+pub(crate) fn slots(text: &str) -> Result<Slots, String> {
     if text.trim().eq_ignore_ascii_case("auto") {
         return Ok(Slots::Auto);
     }
@@ -90,7 +90,7 @@ pub fn endpoint(text: &str) -> Result<(String, u16), String> {
 }
 
 /// Reads a host name or an IP address.
-pub(super) fn address(text: &str) -> Result<String, String> {
+pub(crate) fn address(text: &str) -> Result<String, String> {
     let text = text.trim();
     let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
     let is_name = bare.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -102,7 +102,7 @@ pub(super) fn address(text: &str) -> Result<String, String> {
     }
 }
 
-pub(super) fn prefix(template: &str) -> Result<String, String> {
+pub(crate) fn prefix(template: &str) -> Result<String, String> {
     for after_brace in template.split('{').skip(1) {
         if let Some((name, _)) = after_brace.split_once('}')
             && !PLACEHOLDERS.contains(&name)
@@ -115,11 +115,11 @@ pub(super) fn prefix(template: &str) -> Result<String, String> {
 }
 
 /// Splits a command as a shell would, without expanding anything.
-pub(super) fn words(text: &str) -> Result<Vec<String>, String> {
+pub(crate) fn words(text: &str) -> Result<Vec<String>, String> {
     shell_words::split(text).map_err(|error| error.to_string())
 }
 
-pub(super) fn job_name(text: &str) -> Result<String, String> {
+pub(crate) fn job_name(text: &str) -> Result<String, String> {
     let plain = text.chars().all(|c| c.is_alphanumeric() || "-._+=@:".contains(c));
     if plain && text.starts_with(char::is_alphanumeric) && text.len() <= 128 {
         Ok(text.to_owned())
