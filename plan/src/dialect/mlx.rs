@@ -1,1 +1,216 @@
-//! The `mlx.launch` command line.
+//! `launch mlx`, a drop-in for `mlx.launch`, and `--framework mlx`.
+
+mod hostfile;
+
+use std::ffi::{OsStr, OsString};
+use std::num::{NonZeroU16, NonZeroU32};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use launch_cluster::hostfile::MlxHostfile;
+use launch_frameworks::mlx::{Backend, Mlx};
+use launch_frameworks::{Framework, Layout};
+use launch_runner_core::Error;
+use launch_runner_core::env::Edits;
+use launch_runner_core::process::{HostPlan, Preparation};
+use launch_runner_core::supervision::Stdin;
+
+use super::argparse::{Arguments, Flag, Grammar};
+use crate::{Caller, Program, Request, Translation};
+
+const LOOPBACK: &str = "127.0.0.1";
+const STARTING_PORT: u16 = 32323;
+const NCCL_PORT: u16 = 12345;
+
+static GRAMMAR: Grammar = Grammar {
+    command: "launch mlx",
+    about: "Run an MLX program on several hosts, with the flags of mlx.launch",
+    flags: &[
+        Flag::value(&["--hosts"], "A,B", "The hosts, one for each rank (default: 127.0.0.1)"),
+        Flag::value(&["--hostfile"], "FILE", "A JSON hostfile, which wins over --hosts"),
+        Flag::value(&["--repeat-hosts", "-n"], "N", "Run N ranks for each host that is listed"),
+        Flag::value(&["--backend"], "NAME", "ring, jaccl, jaccl-ring, nccl or mpi"),
+        Flag::value(&["--env"], "K=V", "Set a variable; may be repeated"),
+        Flag::value(&["--starting-port", "-p"], "PORT", "The first port of ring or jaccl (32323)"),
+        Flag::value(&["--connections-per-ip"], "N", "The ring's connections to each address (1)"),
+        Flag::value(&["--nccl-port"], "PORT", "The port of NCCL's rank 0 (12345)"),
+        Flag::value(&["--mpi-arg"], "ARGS", "More arguments for mpirun; may be repeated"),
+        Flag::value(&["--cwd"], "DIR", "The working directory (default: this one, if it exists)"),
+        Flag::value(&["--python"], "PATH", "Run the command with this interpreter"),
+        Flag::value(&["--launcher"], "NAME", "Reach the hosts with this backend in place of ssh"),
+        Flag::switch(&["--print-python"], "Print the interpreter's path and exit"),
+        Flag::switch(&["--verbose"], "Say what is being done, on stderr"),
+    ],
+};
+
+/// Translates the arguments of `mlx.launch`.
+pub fn translate(args: &[OsString], caller: &Caller) -> Result<Translation, Error> {
+    let args = GRAMMAR.parse(args)?;
+    if let Some(help) = args.help() {
+        return Ok(Translation::Print(help));
+    }
+    if args.is_set("--print-python") {
+        return Ok(Translation::Print(format!("{}\n", interpreter(&args, caller)?.display())));
+    }
+    let mut request = args.request();
+    set_program(&mut request, &args, caller)?;
+
+    let path = args.raw("--hostfile").map(|path| caller.path(Path::new(path)));
+    let in_file = |error: Error| match &path {
+        Some(path) => error.at(path.display()),
+        None => error,
+    };
+    let file = match &path {
+        Some(path) => MlxHostfile::read(path)?,
+        None => MlxHostfile::from_list(args.text("--hosts")?.unwrap_or(LOOPBACK))?,
+    };
+    let repeats = args.parsed("--repeat-hosts", "a positive number")?.map_or(1, NonZeroU32::get);
+    request.hosts = hostfile::hosts(&file, repeats)?;
+
+    let number = |name| {
+        args.parsed(name, "a number from 1 to 65535").map(|value| value.map(NonZeroU16::get))
+    };
+    let mut mlx = Mlx::default();
+    mlx.backend = match args.text("--backend")? {
+        Some(name) => Some(name.parse()?),
+        None => hostfile::backend(&file).map_err(in_file)?,
+    };
+    if repeats > 1 && matches!(mlx.backend, Some(Backend::Jaccl | Backend::JacclRing)) {
+        return Err(Error::usage("JACCL runs one rank for each host").hint("leave out -n"));
+    }
+    mlx.peers = hostfile::peers(&file, repeats)?;
+    mlx.starting_port = number("--starting-port")?.or(Some(STARTING_PORT));
+    mlx.nccl_port = number("--nccl-port")?.or(Some(NCCL_PORT));
+    mlx.connections_per_ip = number("--connections-per-ip")?;
+    mlx.verbose = args.is_set("--verbose");
+    mlx.check().map_err(in_file)?;
+
+    request.env = hostfile::variables(file.envs.iter().map(OsStr::new)).map_err(in_file)?;
+    request.env.extend(&hostfile::variables(args.all("--env"))?);
+    request.cwd = args.raw("--cwd").map(PathBuf::from);
+    request.verbosity = mlx.verbose.into();
+    request.supervision.stdin = Stdin::All;
+    request.supervision.prefix = Some(String::new());
+    set_launcher(&mut request, &args, mlx.backend, caller)?;
+    let manners = Manners { cwd_optional: request.cwd.is_none(), terminal: None };
+    request.frameworks = vec![Arc::new(mlx), Arc::new(manners)];
+    Ok(Translation::Run(Box::new(request)))
+}
+
+/// Does `--framework mlx`, once the request has its hosts, variables and backend.
+///
+/// If `hostfile` is in one of MLX's forms, its addresses, devices, variables and backend are used.
+pub fn select(
+    request: &mut Request,
+    hostfile: Option<&Path>,
+    caller: &Caller,
+) -> Result<(), Error> {
+    let mut mlx = Mlx::default();
+    mlx.backend = request.mpi.then_some(Backend::Mpi);
+    if let Some(path) = hostfile
+        && let Some(file) = launch_cluster::hostfile::read(caller.path(path))?.mlx
+    {
+        adopt(&file, &mut mlx, &mut request.env).map_err(|error| error.at(path.display()))?;
+    }
+    if mlx.backend == Some(Backend::Mpi) {
+        use_mpi(request, caller);
+    }
+    request.frameworks.push(Arc::new(mlx));
+    Ok(())
+}
+
+fn adopt(file: &MlxHostfile, mlx: &mut Mlx, env: &mut Edits) -> Result<(), Error> {
+    mlx.peers = hostfile::peers(file, 1)?;
+    // The array form cannot name a backend, and here there is no flag for one.
+    mlx.backend = mlx.backend.or(hostfile::backend(file)?).or_else(|| mlx.rdma_backend());
+    let later = std::mem::replace(env, hostfile::variables(file.envs.iter().map(OsStr::new))?);
+    env.extend(&later);
+    mlx.check()
+}
+
+fn set_program(request: &mut Request, args: &Arguments, caller: &Caller) -> Result<(), Error> {
+    let command = args.script()?;
+    request.python = args.raw("--python").map(OsStr::to_owned);
+    // `./train.py` may have a first line that chooses its interpreter.
+    let runs_itself = || command.as_bytes().contains(&b'/') && find(&command, caller).is_some();
+    request.program = match (Program::classify(command.clone()), &request.python) {
+        (Program::Script(_), None) if runs_itself() => Program::Executable(command),
+        (Program::Executable(_), Some(python)) => {
+            request.args.insert(0, command);
+            Program::Executable(python.clone())
+        }
+        (program, _) => program,
+    };
+    Ok(())
+}
+
+fn set_launcher(
+    request: &mut Request,
+    args: &Arguments,
+    backend: Option<Backend>,
+    caller: &Caller,
+) -> Result<(), Error> {
+    request.launcher = args.text("--launcher")?.map(str::to_owned);
+    if backend == Some(Backend::Mpi) {
+        for words in args.all("--mpi-arg") {
+            let words = words.to_str().and_then(|words| shell_words::split(words).ok());
+            let invalid = || args.invalid("--mpi-arg", "text whose quotes are closed");
+            request.launcher_args.extend(words.ok_or_else(invalid)?);
+        }
+        use_mpi(request, caller);
+    } else if args.is_set("--mpi-arg") {
+        request.warnings.push("--mpi-arg has no effect without --backend mpi".into());
+    }
+    let only_here = request.hosts.iter().all(|host| host.name == LOOPBACK && host.user.is_none());
+    request.launcher.get_or_insert_with(|| if only_here { "local" } else { "ssh" }.into());
+    Ok(())
+}
+
+/// MLX loads Open MPI by a name that only a development package provides, unless told another.
+fn use_mpi(request: &mut Request, caller: &Caller) {
+    let file = if cfg!(target_os = "macos") { "libmpi.40.dylib" } else { "libmpi.so.40" };
+    let mpirun = find(OsStr::new("mpirun"), caller);
+    let beside = mpirun.and_then(|path| Some(path.parent()?.parent()?.join("lib").join(file)));
+    request.env.fill("MLX_MPI_LIBNAME", beside.filter(|path| path.exists()).unwrap_or(file.into()));
+    request.mpi = true;
+    request.launcher.get_or_insert_with(|| "openmpi".into());
+}
+
+fn interpreter(args: &Arguments, caller: &Caller) -> Result<PathBuf, Error> {
+    let on_path = || ["python", "python3"].iter().find_map(|name| find(name.as_ref(), caller));
+    args.raw("--python").map(PathBuf::from).or_else(on_path).ok_or_else(|| {
+        Error::new(launch_runner_core::ErrorKind::NotFound, "there is no python on PATH")
+            .hint("activate the environment that has MLX, or pass --python")
+    })
+}
+
+fn find(program: &OsStr, caller: &Caller) -> Option<PathBuf> {
+    which::which_in(program, caller.var_os("PATH"), &caller.cwd).ok()
+}
+
+/// What programs written for `mlx.launch` count on, besides the backend's variables.
+#[derive(Debug)]
+struct Manners {
+    cwd_optional: bool,
+    /// Columns and lines.
+    terminal: Option<(u16, u16)>,
+}
+
+impl Framework for Manners {
+    fn prepare(&self, _listed_at: usize, _slots: Option<u32>, preparation: &mut Preparation) {
+        preparation.cwd_optional = self.cwd_optional;
+    }
+
+    fn apply(&self, _layout: &Layout<'_>, _host: usize, plan: &mut HostPlan) -> Result<(), Error> {
+        for process in &mut plan.processes {
+            // There ranks write to a terminal, so Python holds no line back.
+            process.env.fill("PYTHONUNBUFFERED", "1");
+            if let Some((columns, lines)) = self.terminal {
+                process.env.fill("COLUMNS", columns.to_string());
+                process.env.fill("LINES", lines.to_string());
+            }
+        }
+        Ok(())
+    }
+}
