@@ -6,7 +6,7 @@ use launch_runner_core::Error;
 use launch_runner_core::env::Environment;
 use launch_runner_core::limits::MAX_FILE_BYTES;
 
-use super::variable;
+use crate::variables;
 
 const DEFAULT_HOST: &str = "metadata.google.internal";
 const TRIES: u32 = 3;
@@ -20,9 +20,10 @@ pub(super) struct Service {
 
 impl Service {
     pub(super) fn new(environment: &Environment) -> Self {
-        let host = variable(environment, "GCE_METADATA_HOST")
-            .or_else(|| variable(environment, "GCE_METADATA_IP"))
-            .unwrap_or_else(|| DEFAULT_HOST.to_owned());
+        let host = variables::get(environment, "GCE_METADATA_HOST")
+            .or_else(|| variables::get(environment, "GCE_METADATA_IP"))
+            .unwrap_or(DEFAULT_HOST)
+            .to_owned();
         // The service knows its caller by the connection, so a proxy would be told about itself.
         let config = ureq::Agent::config_builder()
             .proxy(None)

@@ -5,9 +5,10 @@ mod chips;
 mod metadata;
 mod slice;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 
 use launch_runner_core::env::Environment;
 use launch_runner_core::facts::{FactRequest, HostFacts, Vendor};
@@ -65,10 +66,4 @@ pub fn preview(environment: &Environment, ask_service: bool) -> BTreeMap<String,
         Err(error) => vec![("error", error.message), ("hint", error.hint.unwrap_or_default())],
     };
     notes.into_iter().map(|(key, value)| (format!("{TOPIC}.{key}"), value)).collect()
-}
-
-/// A variable's value, unless it is unset or empty.
-fn variable(environment: &Environment, name: &str) -> Option<String> {
-    let value = environment.get(OsStr::new(name))?.to_string_lossy();
-    (!value.is_empty()).then(|| value.into_owned())
 }

@@ -13,7 +13,7 @@ use super::source::{
     HOST_BOUNDS, HOST_CHIPS, PROCESS_BOUNDS, PROCESS_CHIPS, Source, TASK_ID, TYPE, WORKER_ID,
     WORKERS, process_cap,
 };
-use super::variable;
+use crate::{hostlist, variables};
 
 const MESH_HINT: &str = "bounds are three counts, such as 2,2,1";
 
@@ -50,7 +50,7 @@ impl Slice {
     /// the metadata service, which can block for some seconds.
     pub fn read(environment: &Environment) -> Result<Self, Error> {
         let mut slice = Self::from_source(&Source::read(environment)?)?;
-        if variable(environment, TASK_ID).is_some() {
+        if variables::get(environment, TASK_ID).is_some() {
             slice.per_host.push(TASK_ID);
         }
         if !slice.is_per_host(PROCESS_BOUNDS) {
@@ -182,10 +182,7 @@ fn workers(source: &Source) -> Result<Vec<String>, Error> {
     }
     let mut seen = BTreeSet::new();
     for name in &listed {
-        if name.starts_with('-') || !name.chars().all(|c| c.is_alphanumeric() || ".-_:".contains(c))
-        {
-            return Err(refuse(format!("{name:?} is not a host name")));
-        }
+        hostlist::check_name(name).map_err(|error| refuse(error.message))?;
         if !seen.insert(name) {
             return Err(refuse(format!("{name} is listed twice")));
         }

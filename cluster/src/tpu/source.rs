@@ -7,7 +7,7 @@ use launch_runner_core::env::Environment;
 
 use super::accelerator::Bounds;
 use super::metadata::Service;
-use super::variable;
+use crate::variables;
 
 pub(super) const PROCESS_BOUNDS: &str = "TPU_PROCESS_BOUNDS";
 pub(super) const PROCESS_CHIPS: &str = "TPU_CHIPS_PER_PROCESS_BOUNDS";
@@ -40,7 +40,8 @@ impl Source {
     pub(super) fn read(environment: &Environment) -> Result<Self, Error> {
         if described_by_environment(environment) {
             let names = KEYS.iter().map(|(name, _)| *name).chain([TASK_ID, WORKERS]);
-            let values = names.filter_map(|name| Some((name, variable(environment, name)?)));
+            let values = names
+                .filter_map(|name| Some((name, variables::get(environment, name)?.to_owned())));
             return Ok(Self { values: values.collect(), is_environment: true });
         }
         let service = Service::new(environment);
@@ -91,10 +92,10 @@ impl Source {
 
 /// As in torch_xla, any value but the empty one counts, even `0`.
 pub(super) fn described_by_environment(environment: &Environment) -> bool {
-    variable(environment, "TPU_SKIP_MDS_QUERY").is_some()
+    variables::get(environment, "TPU_SKIP_MDS_QUERY").is_some()
 }
 
 /// How many processes `TPU_PROCESS_BOUNDS` makes, if it is set and well formed.
 pub(super) fn process_cap(environment: &Environment) -> Option<u32> {
-    Bounds::parse(&variable(environment, PROCESS_BOUNDS)?, 0).map(Bounds::product)
+    Bounds::parse(variables::get(environment, PROCESS_BOUNDS)?, 0).map(Bounds::product)
 }
