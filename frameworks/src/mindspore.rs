@@ -57,7 +57,7 @@ impl<'a> Rendezvous<'a> {
             plan.processes.first().filter(|_| scheduler).map(|first| self.beside(first));
         for process in &mut plan.processes {
             self.describe(&mut process.env, "MS_WORKER");
-            number_worker(process);
+            number_worker(process, process.rank);
         }
         plan.processes.splice(..0, scheduler);
     }
@@ -93,10 +93,11 @@ impl<'a> Rendezvous<'a> {
     }
 }
 
-/// Gives a worker its rank and its device, under MindSpore's names.
-pub fn number_worker(process: &mut ProcessSpec) {
-    let Some(rank) = process.rank else { return };
-    process.env.set("MS_NODE_ID", rank.to_string());
-    process.env.set("RANK_ID", rank.to_string());
+/// Gives a worker its device and, if it is known, its rank, under MindSpore's names.
+pub fn number_worker(process: &mut ProcessSpec, rank: Option<u32>) {
     process.env.set("DEVICE_ID", process.local_rank.to_string());
+    if let Some(rank) = rank {
+        process.env.set("MS_NODE_ID", rank.to_string());
+        process.env.set("RANK_ID", rank.to_string());
+    }
 }

@@ -1,1 +1,0 @@
-//! The `msrun` command line.

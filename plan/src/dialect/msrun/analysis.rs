@@ -1,0 +1,141 @@
+//! What a failed job's logs say: their error lines, and the workers that the scheduler lost.
+
+use std::collections::BTreeSet;
+use std::collections::VecDeque;
+use std::fmt::{self, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::PathBuf;
+
+const MARKS: [&str; 4] = ["ERROR", "CRITICAL", "Traceback", "Error"];
+/// The lines shown on either side of a marked one.
+const CONTEXT: usize = 5;
+/// The most lines shown of one log, half from its first errors and half from its last.
+const MOST_LINES: usize = 200;
+/// The most that is read of one line.
+const LINE_BYTES: u64 = 4096;
+
+/// One process's log file.
+#[derive(Clone, Debug)]
+pub(super) struct Log {
+    pub(super) path: PathBuf,
+    /// The worker's rank. The scheduler has none.
+    pub(super) worker: Option<u32>,
+}
+
+impl fmt::Display for Log {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.worker {
+            Some(rank) => write!(f, "worker {rank}"),
+            None => f.write_str("the scheduler"),
+        }
+    }
+}
+
+/// What matters in one log.
+#[derive(Debug, Default)]
+pub(super) struct Findings {
+    /// The first and the last of the marked lines and their context, with their numbers.
+    first: Vec<(usize, String)>,
+    last: VecDeque<(usize, String)>,
+    /// The ids in its `node: ID is timed out` lines.
+    timed_out: Vec<String>,
+    incomplete: bool,
+}
+
+impl Findings {
+    /// Goes through a log once, in bounded memory.
+    pub(super) fn of(lines: impl IntoIterator<Item = String>) -> Self {
+        let mut findings = Self::default();
+        let mut seen = BTreeSet::new();
+        let mut before = VecDeque::new();
+        let mut after = 0;
+        for (number, line) in (1..).zip(lines) {
+            let id = timed_out_id(&line).filter(|id| seen.insert((*id).to_owned()));
+            findings.timed_out.extend(id.map(str::to_owned));
+            findings.incomplete |= line.contains("Topology build timed out");
+            if MARKS.iter().any(|mark| line.contains(mark)) {
+                after = CONTEXT + 1;
+            }
+            before.push_back((number, line));
+            if after > 0 {
+                after -= 1;
+                before.drain(..).for_each(|line| findings.keep(line));
+            } else if before.len() > CONTEXT {
+                before.pop_front();
+            }
+        }
+        findings
+    }
+
+    fn keep(&mut self, line: (usize, String)) {
+        if self.first.len() < MOST_LINES / 2 {
+            return self.first.push(line);
+        }
+        if self.last.len() == MOST_LINES / 2 {
+            self.last.pop_front();
+        }
+        self.last.push_back(line);
+    }
+}
+
+/// Reads `logs` and reports on them. One that cannot be read has nothing to say.
+pub(super) fn of_files(logs: &[Log]) -> String {
+    let read = |log: &Log| File::open(&log.path).map(|file| Findings::of(lines(file))).ok();
+    report(logs.iter().filter_map(|log| Some((log, read(log)?))).collect())
+}
+
+/// Workers come before the scheduler, whose errors follow from theirs, and the lost ones first.
+pub(super) fn report(mut logs: Vec<(&Log, Findings)>) -> String {
+    let scheduler = logs.iter().find(|(log, _)| log.worker.is_none()).map(|(_, findings)| findings);
+    let timed_out = scheduler.map(|findings| findings.timed_out.clone()).unwrap_or_default();
+    let incomplete = scheduler.is_some_and(|findings| findings.incomplete);
+    let lost: BTreeSet<u32> = timed_out.iter().filter_map(|id| id.parse().ok()).collect();
+    logs.sort_by_key(|(log, _)| log.worker.map_or(2, |rank| u8::from(!lost.contains(&rank))));
+
+    let mut text = String::new();
+    for (log, findings) in logs.iter().filter(|(_, findings)| !findings.first.is_empty()) {
+        let _ = writeln!(text, "errors of {log}, in {}:", log.path.display());
+        let mut previous = None;
+        for (number, line) in findings.first.iter().chain(&findings.last) {
+            if previous.replace(*number).is_some_and(|previous| previous + 1 != *number) {
+                text.push_str("   ...\n");
+            }
+            let _ = writeln!(text, "{number:>6} | {line}");
+        }
+    }
+    if !timed_out.is_empty() {
+        let _ =
+            writeln!(text, "the scheduler saw these workers time out: {}", timed_out.join(", "));
+    }
+    if incomplete {
+        text.push_str("not every worker reached the scheduler within --cluster_time_out\n");
+    }
+    if let Some(folder) = logs.first().and_then(|(log, _)| log.path.parent()) {
+        let folder = if folder.as_os_str().is_empty() { ".".as_ref() } else { folder };
+        let _ = writeln!(text, "this host's logs are in {}", folder.display());
+    }
+    text
+}
+
+fn timed_out_id(line: &str) -> Option<&str> {
+    let (_, id) = line.split_once(" is timed out")?.0.rsplit_once("node: ")?;
+    Some(id.trim()).filter(|id| !id.is_empty() && !id.contains(' '))
+}
+
+/// A log's lines, cut to a length and without the characters that would steer a terminal.
+fn lines(file: File) -> impl Iterator<Item = String> {
+    let mut reader = BufReader::new(file);
+    let mut next = move || -> io::Result<Option<String>> {
+        let mut bytes = Vec::new();
+        if reader.by_ref().take(LINE_BYTES).read_until(b'\n', &mut bytes)? == 0 {
+            return Ok(None);
+        }
+        if !bytes.ends_with(b"\n") {
+            reader.skip_until(b'\n')?;
+        }
+        let line = String::from_utf8_lossy(&bytes);
+        Ok(Some(line.replace(|letter: char| letter.is_control() && letter != '\t', "")))
+    };
+    std::iter::from_fn(move || next().ok().flatten())
+}

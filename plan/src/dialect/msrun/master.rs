@@ -1,0 +1,77 @@
+//! `--master_addr`: the host that runs the scheduler.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+
+use launch_cluster::hostlist;
+use launch_runner_core::Error;
+
+use super::super::argparse::Arguments;
+
+/// A name or an IP address, as it was given.
+#[derive(Debug)]
+pub(super) struct Master(String);
+
+impl Master {
+    pub(super) fn read(flags: &Arguments) -> Result<Self, Error> {
+        let parse =
+            |text: &str| hostlist::host(text.trim()).ok().filter(|host| host.user.is_none());
+        let given = flags.parsed_with("--master_addr", "a host name or an IP address", parse)?;
+        Ok(Self(given.map_or_else(|| Ipv4Addr::LOCALHOST.to_string(), |host| host.name)))
+    }
+
+    /// Its IP address. A dry run looks nothing up, and has a placeholder for a name.
+    pub(super) fn address(&self, dry_run: bool) -> Result<String, Error> {
+        if dry_run && self.0.parse::<IpAddr>().is_err() {
+            return Ok(format!("<{}:addr>", self.0));
+        }
+        self.resolve().map(|address| address.ip().to_string())
+    }
+
+    /// This host's address on the route to it.
+    pub(super) fn route_source(&self, dry_run: bool) -> Result<String, Error> {
+        if dry_run {
+            return Ok("<ip>".to_owned());
+        }
+        let master = self.resolve()?;
+        let any: IpAddr = if master.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        // Connecting a datagram socket sends nothing. It only picks the route.
+        let source = UdpSocket::bind((any, 0))
+            .and_then(|socket| socket.connect(master).and_then(|()| socket.local_addr()));
+        source.map(|source| source.ip().to_string()).map_err(|error| self.error("route to", &error))
+    }
+
+    pub(super) fn means_loopback(&self) -> bool {
+        is_loopback(&self.0) || self.0.eq_ignore_ascii_case("localhost")
+    }
+
+    /// The warning for a job of several hosts, if they cannot meet here.
+    pub(super) fn out_of_reach(&self) -> Option<String> {
+        self.means_loopback().then(|| {
+            format!(
+                "some workers are elsewhere, but no other host reaches --master_addr {}",
+                self.0
+            )
+        })
+    }
+
+    fn resolve(&self) -> Result<SocketAddr, Error> {
+        // Any port will do.
+        let found =
+            (self.0.as_str(), 9).to_socket_addrs().map_err(|e| self.error("resolve", &e))?;
+        // The name's first IPv4 address suits MindSpore's older releases too.
+        found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| self.error("resolve", &"no address"))
+    }
+
+    fn error(&self, action: &str, reason: &dyn std::fmt::Display) -> Error {
+        Error::cluster(format!("cannot {action} --master_addr {}: {reason}", self.0))
+            .hint("give an IP address of the scheduler's host that every host reaches")
+    }
+}
+
+pub(super) fn is_loopback(address: &str) -> bool {
+    address.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
