@@ -7,6 +7,8 @@ pub mod env_file;
 pub mod options;
 pub mod peers;
 mod request;
+#[expect(dead_code, reason = "the planner is its other user")]
+mod site;
 #[cfg(test)]
 mod testing;
 

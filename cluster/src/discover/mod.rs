@@ -13,6 +13,7 @@ use launch_runner_core::{Error, Host};
 use crate::hostlist::{self, Collector, slot_count};
 use crate::text::{self, quoted};
 use crate::{hostfile, tpu, variables};
+pub use slurm::repeated_counts;
 
 /// Where hosts come from.
 #[derive(Clone, Debug, PartialEq, Eq)]

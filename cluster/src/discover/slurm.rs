@@ -51,8 +51,8 @@ fn tasks(environment: &Environment, nodes: usize) -> Result<Vec<u32>, Error> {
     Ok((0..nodes).map(share).collect())
 }
 
-/// Reads `2(x3),1` as 2, 2, 2, 1.
-fn repeated_counts(list: &str) -> Option<Vec<u32>> {
+/// Reads one of Slurm's lists of counts: `2(x3),1` is 2, 2, 2, 1.
+pub fn repeated_counts(list: &str) -> Option<Vec<u32>> {
     let mut counts = Vec::new();
     for item in list.split(',') {
         let (count, times) = match item.split_once("(x") {

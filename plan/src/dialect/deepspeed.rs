@@ -1,1 +1,0 @@
-//! The `deepspeed` command line.

@@ -1,1 +1,0 @@
-//! The `torchrun` command line.

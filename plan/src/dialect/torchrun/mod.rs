@@ -1,0 +1,141 @@
+//! PyTorch's `torchrun`: one instance on each host, which join into one job.
+
+mod flags;
+mod logs;
+mod rendezvous;
+mod template;
+mod workers;
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use launch_frameworks::torch::Torch;
+use launch_runner_core::Error;
+
+use super::argparse::Arguments;
+use crate::{Bind, Caller, Program, Request, Slots, Translation, options};
+use workers::Workers;
+pub(super) use workers::elastic_variables;
+
+const DEFAULT_SIGNALS: &str = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";
+const HANDLED_SIGNALS: [&str; 6] = ["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"];
+
+/// The job that `torchrun ARGS` would run.
+pub fn translate(args: &[OsString], caller: &Caller) -> Result<Translation, Error> {
+    let flags = flags::read(args, caller)?;
+    if let Some(help) = flags.help() {
+        return Ok(Translation::Print(help));
+    }
+    let mut request = flags.request();
+    request.program = if flags.is_set("--run-path") {
+        Program::Script(flags.script()?)
+    } else {
+        let (module, no_python) = (flags.is_set("--module"), flags.is_set("--no-python"));
+        super::python_program(flags.script()?, module, no_python)?
+    };
+    check_extensions(&flags, caller, &mut request)?;
+
+    request.launcher = Some("local".into());
+    request.python = caller.var_os("PYTHON_EXEC").map(Into::into);
+    request.slots = Some(slots(&flags)?.unwrap_or(Slots::Exactly(1)));
+    let run_id = rendezvous::apply(&flags, caller, &mut request)?;
+
+    let supervision = &mut request.supervision;
+    supervision.prefix = Some(String::new());
+    supervision.max_restarts = flags.parsed("--max-restarts", "a count")?.unwrap_or(0);
+    if let Some(grace) = flags.parsed_with("--shutdown-timeout", "seconds", seconds)? {
+        supervision.grace = grace;
+    }
+    super::share_stdin(supervision);
+
+    let binding =
+        flags.parsed_with("--numa-binding", "node, socket or exclusive", |mode| match mode {
+            "node" | "socket" => Some(Bind::Numa),
+            "exclusive" => Some(Bind::Cores),
+            _ => None,
+        })?;
+    request.bind = binding.unwrap_or_default();
+
+    let workers = Workers {
+        run_id,
+        role: role(&flags)?.to_owned(),
+        signals: signals(&flags)?.to_owned(),
+        virtual_local_rank: flags.is_set("--virtual-local-rank"),
+        whole_sockets: flags.text("--numa-binding")? == Some("socket"),
+        threads_are_set: caller.var_os("OMP_NUM_THREADS").is_some(),
+        logs: logs::Logs::read(&flags, caller)?,
+    };
+    request.frameworks = vec![Arc::new(Torch::default()), Arc::new(workers)];
+    Ok(Translation::Run(Box::new(request)))
+}
+
+/// The ranks on this host that `PET_NPROC_PER_NODE` asks for.
+pub(crate) fn slots_from_variables(caller: &Caller) -> Result<Option<Slots>, Error> {
+    slots(&flags::read(&[], caller)?)
+}
+
+/// Makes `request` meet its peers, and restart, as the `PET_*` variables say.
+pub(crate) fn join_from_variables(request: &mut Request, caller: &Caller) -> Result<(), Error> {
+    let flags = flags::read(&[], caller)?;
+    rendezvous::apply(&flags, caller, request)?;
+    if request.supervision.max_restarts == 0 {
+        request.supervision.max_restarts = flags.parsed("--max-restarts", "a count")?.unwrap_or(0);
+    }
+    Ok(())
+}
+
+fn slots(flags: &Arguments) -> Result<Option<Slots>, Error> {
+    let expected = "a number from 1, auto, cpu, gpu, xpu or npu";
+    flags.parsed_with("--nproc-per-node", expected, |text| match text {
+        "auto" => Some(Slots::AcceleratorsElseCpus),
+        "cpu" => Some(Slots::Cpus),
+        "gpu" | "xpu" | "npu" => Some(Slots::Accelerators),
+        number => options::slots(number).ok().filter(|slots| *slots != Slots::Auto),
+    })
+}
+
+fn role(flags: &Arguments) -> Result<&str, Error> {
+    Ok(flags.text("--role")?.unwrap_or("default"))
+}
+
+fn seconds(text: &str) -> Option<std::time::Duration> {
+    options::duration(text).ok()
+}
+
+fn signals(flags: &Arguments) -> Result<&str, Error> {
+    let list = flags.text("--signals-to-handle")?.unwrap_or(DEFAULT_SIGNALS);
+    if list.split(',').all(|name| HANDLED_SIGNALS.contains(&name.trim())) {
+        return Ok(list);
+    }
+    Err(flags.invalid("--signals-to-handle", &format!("some of {}", HANDLED_SIGNALS.join(","))))
+}
+
+/// Refuses what needs Python code inside the launcher, and checks the flags that tune torchrun's
+/// own machinery.
+fn check_extensions(
+    flags: &Arguments,
+    caller: &Caller,
+    request: &mut Request,
+) -> Result<(), Error> {
+    for (name, built_in) in [("--logs-specs", "default"), ("--event-log-handler", "null")] {
+        if let Some(plugin) = flags.text(name)?.filter(|plugin| *plugin != built_in) {
+            return Err(flags
+                .unsupported(&format!("{name} {plugin}"))
+                .hint("launch loads no Python plug-in: drop the flag"));
+        }
+    }
+    if caller.var("TORCHELASTIC_ENABLE_FILE_TIMER") == Some("1") {
+        return Err(flags
+            .unsupported("TORCHELASTIC_ENABLE_FILE_TIMER")
+            .hint("unset it; `launch --hang-timeout` ends a job that is stuck"));
+    }
+    if caller.var_os("TORCHELASTIC_HEALTH_CHECK_PORT").is_some() {
+        request.warnings.push("nothing listens on TORCHELASTIC_HEALTH_CHECK_PORT".into());
+    }
+    flags.parsed_with("--monitor-interval", "seconds", seconds)?;
+    flags.parsed_with("--exit-barrier-timeout", "seconds", seconds)?;
+    flags.parsed_with("--start-method", "spawn, fork or forkserver", |method| {
+        ["spawn", "fork", "forkserver"].contains(&method).then_some(())
+    })?;
+    Ok(())
+}

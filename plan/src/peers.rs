@@ -1,1 +1,0 @@
-//! Seeing that this instance is one of several that something else has started.

@@ -1,0 +1,115 @@
+//! The pods of a Kubeflow PyTorchJob.
+//!
+//! Every version of the operator sets `MASTER_ADDR`, `MASTER_PORT`, `RANK` (the pod's place) and
+//! `WORLD_SIZE`. Newer ones add torchrun's `PET_*` variables, and their `WORLD_SIZE` counts
+//! processes. An elastic job has only `PET_*`.
+
+use launch_runner_core::Error;
+use launch_runner_core::supervision::Join;
+
+use super::number;
+use crate::dialect::torchrun;
+use crate::{Caller, Request, Slots, options};
+
+const STARTER: &str = "this PyTorchJob";
+
+pub(super) fn join(request: &mut Request, caller: &Caller) -> Result<(), Error> {
+    // torchrun's workers inherit a pod's variables. No pod has this one.
+    if caller.var_os("LOCAL_RANK").is_some() {
+        return Ok(());
+    }
+    let pod = Pod::of(caller)?;
+    if let Some(join) = &mut request.supervision.join {
+        if let Some(pod) = pod.filter(|pod| pod.master == join.host) {
+            join.lead.get_or_insert(join.node_rank.unwrap_or(pod.place) == 0);
+            request.supervision.nodes.get_or_insert(pod.count..=pod.count);
+        }
+        return Ok(());
+    }
+    // A pod may drive the others over ssh, as a launcher outside the cluster would.
+    if request.launcher.is_some() || !request.hosts.is_empty() {
+        return Ok(());
+    }
+
+    if caller.var_os("PET_RDZV_ENDPOINT").is_some() && caller.var_os("PET_NNODES").is_some() {
+        torchrun::join_from_variables(request, caller)?;
+    } else if let Some(pod) = pod {
+        pod.join(request, caller)?;
+    } else {
+        return Ok(());
+    }
+    if request.slots.is_none() {
+        // `auto` is the operator's default, and one rank for each CPU of the node is nobody's wish.
+        let asked = torchrun::slots_from_variables(caller)?;
+        request.slots = asked.filter(|slots| *slots != Slots::AcceleratorsElseCpus);
+    }
+    Ok(())
+}
+
+/// One pod of a job whose size is fixed.
+struct Pod {
+    master: String,
+    port: u16,
+    place: u32,
+    count: u32,
+}
+
+impl Pod {
+    fn of(caller: &Caller) -> Result<Option<Self>, Error> {
+        let first_set =
+            |names: [&'static str; 2]| names.into_iter().find(|name| caller.var_os(name).is_some());
+        let (Some(master), Some(place), Some(count)) = (
+            first_set(["PET_MASTER_ADDR", "MASTER_ADDR"]),
+            first_set(["PET_NODE_RANK", "RANK"]),
+            first_set(["PET_NNODES", "WORLD_SIZE"]),
+        ) else {
+            return Ok(None);
+        };
+        let address = caller.var(master).unwrap_or_default();
+        // On their own, RANK and WORLD_SIZE may be what an earlier experiment left in a shell.
+        let is_pod = place == "PET_NODE_RANK"
+            || caller.var_os("KUBERNETES_SERVICE_HOST").is_some()
+            || address.split('.').next().is_some_and(|name| name.ends_with("-master-0"));
+        if !is_pod {
+            return Ok(None);
+        }
+        let invalid = |name: &str, problem: String| {
+            Error::usage(format!("{name}: {problem}"))
+                .hint("launch reads it to find the other pods; `--launcher local` runs alone")
+        };
+        let nodes = options::node_count(caller.var(count).unwrap_or_default());
+        let pod = Self {
+            master: options::address(address).map_err(|problem| invalid(master, problem))?,
+            port: number(
+                caller,
+                first_set(["PET_MASTER_PORT", "MASTER_PORT"]).unwrap_or_default(),
+            )?
+            .unwrap_or(29500),
+            place: number(caller, place)?.unwrap_or(0),
+            count: *nodes.map_err(|problem| invalid(count, problem))?.end(),
+        };
+        if pod.place >= pod.count {
+            return Err(invalid(place, format!("expected less than {count}, {}", pod.count)));
+        }
+        Ok(Some(pod))
+    }
+
+    fn join(self, request: &mut Request, caller: &Caller) -> Result<(), Error> {
+        let size = super::size(request, self.count, STARTER)?;
+        if self.count == 1 {
+            return Ok(());
+        }
+        let mut join = Join::default();
+        // The master's name is a service's, whose address the master itself may not have.
+        join.lead = Some(self.place == 0);
+        join.node_rank = (*size.end() == self.count).then_some(self.place);
+        // The job's own port may be the only one that the service lets through.
+        join.port = self.port;
+        join.lend_port = *request.master_port.get_or_insert(self.port) == self.port;
+        join.host = request.master_addr.get_or_insert(self.master).clone();
+        join.token = super::token(caller);
+        request.supervision.join = Some(join);
+        request.supervision.nodes = Some(size);
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! The tasks of `srun launch ...`.
+
+use launch_cluster::{discover, hostlist};
+use launch_runner_core::Error;
+use launch_runner_core::supervision::Join;
+
+use super::number;
+use crate::{Caller, Request, Slots};
+
+const STARTER: &str = "this srun step";
+
+/// Ids from here up name the batch script, the external step and the shell of `salloc`.
+const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+
+/// Steps meet on these ports, which are below both torchrun's and the kernel's.
+const FIRST_PORT: u64 = 20_000;
+const PORTS: u64 = 8_999;
+
+/// A step of several tasks, of which the caller is one.
+pub(super) struct Step {
+    job: u32,
+    id: u32,
+    first_node: String,
+    tasks_per_node: Vec<u32>,
+    tasks: u32,
+    /// How many tasks the caller's node has.
+    tasks_here: u32,
+    /// The caller's place when tasks are counted node by node, however srun dealt them out.
+    place: u32,
+}
+
+impl Step {
+    pub(super) fn of(caller: &Caller) -> Result<Option<Self>, Error> {
+        let Some(tasks) = number::<u32>(caller, "SLURM_STEP_NUM_TASKS")? else { return Ok(None) };
+        let Some(id) = number::<u32>(caller, "SLURM_STEP_ID")? else { return Ok(None) };
+        // Under `srun --pty`, one task is somebody's shell, and the others never run what is typed.
+        if tasks < 2 || id >= FIRST_SPECIAL_STEP || caller.var_os("SLURM_PTY_PORT").is_some() {
+            return Ok(None);
+        }
+        let unusable = |name: &str| {
+            Error::usage(format!("{name} does not describe {STARTER} of {tasks} tasks"))
+                .hint("leave srun's variables as they are, or use --join and --num-nodes")
+        };
+        let required = |name| number::<u32>(caller, name)?.ok_or_else(|| unusable(name));
+        let text = |name| caller.var(name).ok_or_else(|| unusable(name));
+
+        let nodes = hostlist::expand(text("SLURM_STEP_NODELIST")?)
+            .map_err(|error| error.at("SLURM_STEP_NODELIST"))?;
+        let tasks_per_node = discover::repeated_counts(text("SLURM_STEP_TASKS_PER_NODE")?)
+            .filter(|counts| counts.len() == nodes.len() && !counts.contains(&0))
+            .filter(|counts| counts.iter().copied().try_fold(0, u32::checked_add) == Some(tasks))
+            .ok_or_else(|| unusable("SLURM_STEP_TASKS_PER_NODE"))?;
+        let (node, local) = (required("SLURM_NODEID")? as usize, required("SLURM_LOCALID")?);
+        let tasks_here = *tasks_per_node.get(node).ok_or_else(|| unusable("SLURM_NODEID"))?;
+        if local >= tasks_here {
+            return Err(unusable("SLURM_LOCALID"));
+        }
+        Ok(Some(Self {
+            job: required("SLURM_JOB_ID")?,
+            id,
+            first_node: nodes.into_iter().next().unwrap_or_default(),
+            place: tasks_per_node.iter().take(node).sum::<u32>() + local,
+            tasks_per_node,
+            tasks,
+            tasks_here,
+        }))
+    }
+
+    pub(super) fn join(self, request: &mut Request, caller: &Caller) -> Result<(), Error> {
+        let given = request.supervision.join.take();
+        if given.is_some() && request.supervision.nodes.is_some() {
+            request.supervision.join = given;
+            return Ok(());
+        }
+        if given.is_none() && !self.may_join(request)? {
+            return Ok(());
+        }
+
+        let nodes = u32::try_from(self.tasks_per_node.len()).unwrap_or(u32::MAX);
+        let mut size = super::size(request, nodes, STARTER)?;
+        if self.tasks > nodes {
+            if *size.end() < nodes {
+                return Err(Error::usage("spare hosts need one task on each node")
+                    .hint("use `srun --ntasks-per-node=1 launch --nproc-per-node N`"));
+            }
+            size = self.tasks..=self.tasks;
+            if request.slots.is_none_or(|slots| slots == Slots::Auto) {
+                request.slots = Some(Slots::Exactly(self.tasks_here));
+            }
+            request.tasks_per_node.clone_from(&self.tasks_per_node);
+        }
+
+        let unasked = given.is_none();
+        let mut join = given.unwrap_or_else(|| self.meeting(request, caller));
+        // With spares, or a head that the user chose, places are given out as hosts arrive.
+        if (unasked && *size.end() == self.tasks) || self.tasks > nodes {
+            join.node_rank = Some(self.place);
+        }
+        request.supervision.join = Some(join);
+        request.supervision.nodes = Some(size);
+        request.launcher = Some("local".into());
+        Ok(())
+    }
+
+    /// Whether nothing in `request` says where it runs. A job that says so is refused where every
+    /// task would start a copy of it on the same hosts.
+    fn may_join(&self, request: &mut Request) -> Result<bool, Error> {
+        match request.launcher.as_deref() {
+            None | Some("slurm") if request.hosts.is_empty() => Ok(true),
+            Some("local") => {
+                if self.place == 0 {
+                    let tasks = self.tasks;
+                    request
+                        .warnings
+                        .push(format!("each of srun's {tasks} tasks runs a job of its own"));
+                }
+                Ok(false)
+            }
+            Some(backend) if backend != "slurm" && self.place == 0 => Ok(false),
+            _ => Err(Error::usage(format!(
+                "this is one of {} tasks of an srun, and each would start the whole job",
+                self.tasks
+            ))
+            .hint("drop srun, or name no hosts and no launcher, so that the tasks form one job")),
+        }
+    }
+
+    fn meeting(&self, request: &Request, caller: &Caller) -> Join {
+        let mut join = Join::default();
+        join.host = request.master_addr.clone().unwrap_or_else(|| self.first_node.clone());
+        // Jobs and steps that run side by side have neighbouring ids, and get distinct ports.
+        let offset = (u64::from(self.job) * 97 + u64::from(self.id)) % PORTS;
+        join.port = u16::try_from(FIRST_PORT + offset).unwrap_or(u16::MAX);
+        join.lend_port = request.master_port == Some(join.port);
+        join.lead = Some(self.place == 0);
+        join.name = format!("Slurm step {}.{}", self.job, self.id);
+        join.token = super::token(caller);
+        join
+    }
+}

@@ -1,0 +1,33 @@
+//! What planning needs to know about the backend and the hosts.
+
+use std::net::IpAddr;
+
+use launch_runner_core::{Capabilities, Host};
+
+use crate::Caller;
+
+/// The circumstances of a job.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Site {
+    pub capabilities: Capabilities,
+    /// Every rank that this instance plans runs on the caller's machine, with the caller's devices.
+    pub only_here: bool,
+    /// The ranks run inside a container image.
+    pub in_image: bool,
+    /// The ranks belong to a Slurm step: the backend's, or the one that the caller is a task of.
+    pub in_slurm_step: bool,
+}
+
+/// Whether `name` means the machine that uses it.
+pub(crate) fn is_loopback(name: &str) -> bool {
+    name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+/// Whether `host` is the caller's own machine and account, judged without a look-up.
+pub(crate) fn is_here(host: &Host, caller: &Caller) -> bool {
+    let short = caller.hostname.split('.').next().unwrap_or_default();
+    host.user.is_none()
+        && (is_loopback(&host.name)
+            || host.name.eq_ignore_ascii_case(&caller.hostname)
+            || host.name.eq_ignore_ascii_case(short))
+}
