@@ -6,7 +6,7 @@ use launch_runner_core::facts::{FactRequest, HostFacts};
 
 use crate::devices::{self, Found};
 use crate::sysroot::Sysroot;
-use crate::{topology, tpu};
+use crate::{check, topology, tpu};
 
 /// Fills in the CPUs, the accelerators and the notes of `facts`, as a process with `environment`
 /// would find them. Unless `request` asks for more, it only lists `/dev`.
@@ -21,6 +21,7 @@ pub fn gather(
     }
     let (vendor, found) = devices::visible(&root, request, environment)?.unzip();
     let found = found.unwrap_or_default();
+    check::answer(request, environment, &root, &found, facts);
     facts.vendor = vendor;
     facts.devices = found.into_iter().map(Found::into_device).collect();
     tpu::gather(request, environment, facts)

@@ -1,14 +1,17 @@
 //! Which hosts there are and what each has: host lists, hostfiles, discovery, devices and wiring.
 
 pub mod binding;
+pub mod check;
 pub mod devices;
 pub mod discover;
 pub mod filter;
 mod gather;
 pub mod hostfile;
 pub mod hostlist;
+pub mod listing;
 pub mod network;
 mod sysroot;
+mod table;
 pub mod text;
 mod tool;
 mod topology;

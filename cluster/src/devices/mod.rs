@@ -58,11 +58,14 @@ pub(crate) struct Found {
     device: Device,
     uuid: Option<String>,
     /// The file that a process holds open while it uses the device, relative to the root.
-    #[expect(dead_code)]
     pub file: Option<String>,
 }
 
 impl Found {
+    pub fn id(&self) -> &str {
+        &self.device.id
+    }
+
     pub fn into_device(self) -> Device {
         self.device
     }

@@ -102,7 +102,7 @@ fn list(hosts: &[Host]) -> String {
     items.join(",")
 }
 
-fn login(host: &Host) -> String {
+pub(crate) fn login(host: &Host) -> String {
     with_user(host, &host.name)
 }
 

@@ -1,0 +1,165 @@
+use std::fs;
+
+use launch_cluster::hostfile::{self, Form, MlxHostfile, Rdma};
+use launch_cluster::text;
+use launch_runner_core::{Error, Host};
+use proptest::prelude::*;
+
+use crate::{assert_refused, brief, seeded};
+
+fn hosts(text: &str) -> Result<String, Error> {
+    hostfile::parse(text, "hosts.txt").map(|file| brief(&file.hosts))
+}
+
+const FORMS: [&str; 9] = [
+    "node0 slots=2\nnode1 slots=1\n",
+    "# Rack é\n\n  node0\tSLOTS = 2 max-slots=4  # fast\nnode1 max_slots=1",
+    "node0:2\nnode1:1\n",
+    "node0: 2\nnode1 1\n",
+    "node0\nnode1\nnode0\n",
+    "node[0] 2\nnode[1]:1\n",
+    "node0:2, node1:1\n",
+    r#"[{"ssh": "node0"}, {"ssh": "node0"}, {"ssh": "node1", "ips": null}]"#,
+    "{\n\"hosts\": [{\"ssh\": \"node0\"}, {\"ssh\": \"node1\"}, {\"ssh\": \"node0\"}]}\n",
+];
+
+fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(unit).collect()
+}
+
+#[test]
+fn every_form_reads_alike_however_it_was_saved() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("hosts");
+    for form in FORMS {
+        let windows = form.replace('\n', "\r\n");
+        let marked = format!("\u{feff}{windows}");
+        for bytes in [
+            form.into(),
+            form.replace('\n', "\r").into_bytes(),
+            marked.clone().into_bytes(),
+            utf16(&marked, u16::to_le_bytes),
+            utf16(&marked, u16::to_be_bytes),
+            utf16(&windows, u16::to_le_bytes),
+            form.chars().map(|latin1| latin1 as u8).collect(),
+        ] {
+            fs::write(&path, &bytes).unwrap();
+            assert_eq!(
+                brief(&hostfile::read(&path).unwrap().hosts),
+                "node0*2 node1*1",
+                "{bytes:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn users_addresses_and_lists_stand_for_hosts() {
+    let text = "[::1]:2\nfd00:: 3\nme@gpu[01, 03] slots=4\nalias user=you\n";
+    assert_eq!(hosts(text).unwrap(), "::1*2 fd00::*3 me@gpu01*4 me@gpu03*4 you@alias");
+}
+
+#[test]
+fn a_bad_line_is_shown_with_its_place_and_the_expected_form() {
+    let error = hosts("node0 slots=2\nnode1 slot=2\n").unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "hosts.txt:2: `node1 slot=2`: unknown key `slot`\n\
+         hint: a line reads `HOST`, `HOST slots=N`, `HOST:N` or `HOST N`"
+    );
+}
+
+#[test]
+fn no_line_is_skipped_or_guessed_at() {
+    for (text, words) in [
+        ("a slots=2\na slots=2", "hosts.txt:2"),
+        ("a slots=2 slots=2", "given twice"),
+        ("a:2 slots=2", "given twice"),
+        ("a\na slots=2", "listed twice"),
+        ("# nobody\n\n", "hosts.txt: no host"),
+        ("[]", "no host"),
+        ("a b", "unexpected `b`"),
+        ("a,4", "`4` is not a host name"),
+        ("a slots=2x", "not a slot count"),
+        ("a slots=", "not a slot count"),
+        ("a slots=4 max_slots=2", "more slots than"),
+        ("a\u{1b}[2J", "\\u{1b}"),
+        ("[\n{\"ips\": []}]", "hosts.txt:2:11: missing field `ssh`"),
+        ("[{\"ssh\": \"-oProxyCommand=x\"}]", "is not a host name"),
+        ("[{\"ssh\": \"a\", \"rdma\": [1]}]", "a device name"),
+    ] {
+        assert_refused(hosts(text), words);
+    }
+}
+
+#[test]
+fn files_that_cannot_be_read_say_why() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_refused(hostfile::read(folder.path().join("hsots")), "hsots: no such file");
+    assert_refused(hostfile::read(folder.path()), "is a folder");
+    assert_refused(text::read("/dev/zero"), "16 MiB");
+    assert_refused(text::decode(b"a\n\xe9\n"), "line 2 is not UTF-8");
+    assert_refused(text::decode(b"\x7fELF\0\0"), "NUL");
+    assert_refused(text::decode(b"\xff\xfea\0b"), "UTF-16");
+    assert_refused(hosts(&"[".repeat(65)), "limit of 64");
+    assert_refused(hosts(&format!("[{}]", "{},".repeat(65_537))), "65,536 hosts");
+}
+
+#[test]
+fn an_mlx_file_keeps_all_that_it_says() {
+    let text = r#"{"backend": "jaccl", "envs": ["A=1"], "hosts": [
+        {"ssh": "me@one", "ips": ["192.0.2.1"], "rdma": [null, ["rdma_en2", "rdma_en3"]]},
+        {"ssh": "two", "rdma": ["rdma_en4", null]}]}"#;
+    let file = hostfile::parse(text, "f").unwrap().mlx.unwrap();
+    assert_eq!((&*file.backend, &*file.envs[0]), ("jaccl", "A=1"));
+    assert_eq!(file.hosts[0].ips, ["192.0.2.1"]);
+    assert_eq!(file.hosts[0].rdma[1].names(), ["rdma_en2", "rdma_en3"]);
+    assert_eq!(file.hosts[1].rdma, [Rdma::One("rdma_en4".into()), Rdma::None]);
+    assert_eq!(MlxHostfile::parse(&file.to_json(), "f").unwrap(), file);
+}
+
+fn some_hosts() -> impl Strategy<Value = Vec<Host>> {
+    let details = (prop::option::of("[uv]"), 2..4_u32);
+    prop::collection::btree_map("n0?[0-9]|fd00::[1-9]|big", details, 1..8).prop_map(|hosts| {
+        let host = |(name, (user, slots))| {
+            let mut host = Host::new(name, slots);
+            host.user = user;
+            host
+        };
+        hosts.into_iter().map(host).collect()
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn what_is_written_reads_back(mut hosts in some_hosts()) {
+        let back = |hosts: &[Host], form| {
+            hostfile::parse(&hostfile::write(hosts, form).unwrap(), "f").unwrap().hosts
+        };
+        for form in [Form::Slots, Form::Hydra, Form::Counts, Form::Repeated, Form::List, Form::Mlx] {
+            prop_assert_eq!(&back(&hosts, form), &hosts, "{:?}", form);
+        }
+        hosts.iter_mut().for_each(|host| host.slots = None);
+        prop_assert_eq!(back(&hosts, Form::Names), hosts);
+    }
+
+    #[test]
+    fn any_text_gives_hosts_or_an_error_with_its_place(
+        text in r#"(a|é|2|slots|ssh|[ \n\t=:,#@"{}\[\]\\]){0,16}"#
+    ) {
+        match hostfile::parse(&text, "f") {
+            Ok(file) => prop_assert!(!file.hosts.is_empty()),
+            Err(error) => prop_assert!(error.message.starts_with("f:")),
+        }
+    }
+
+    #[test]
+    fn text_survives_every_encoding(text in "[a-z][a-zé€😀 \n]{0,20}") {
+        let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        for bytes in [utf16(&saved, u16::to_le_bytes), utf16(&saved, u16::to_be_bytes), saved.into()] {
+            prop_assert_eq!(&text::decode(&bytes).unwrap(), &text);
+        }
+    }
+}
