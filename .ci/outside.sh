@@ -1,0 +1,151 @@
+# shellcheck shell=bash
+# The steps of .ci/run that use the project as a stranger does: from outside the checkout.
+
+# The ranks of every job here: two on each of two hosts.
+EXPECTED_RANKS='rank 0 of 4 on node0
+rank 1 of 4 on node0
+rank 2 of 4 on node1
+rank 3 of 4 on node1'
+
+# Prints the URL of a repository whose one commit is the working tree, whatever kind of clone
+# that is in.
+repository() {
+  local repository=$WORK/repository
+  if [[ ! -d $repository ]]; then
+    git init -q -b main "$repository"
+    git -C "$ROOT" ls-files -z --cached --others --exclude-standard |
+      tar -C "$ROOT" --null --ignore-failed-read -T - -c | tar -C "$repository" -x
+    git -C "$repository" add -A
+    git -C "$repository" -c user.name=ci -c user.email=ci@localhost commit -qm 'The working tree'
+  fi
+  echo "file://$repository"
+}
+
+# Runs a command on the login host of a two-node cluster with Slurm, which is booted on first use.
+on_login() {
+  if [[ ! -d $TESTBED_STATE ]]; then
+    "$ROOT/fixtures/testbed" up 2 >&2
+    "$ROOT/fixtures/testbed" slurm >&2
+  fi
+  (cd "$WORK" && timeout 120 "$ROOT/fixtures/testbed" on login "$@" </dev/null)
+}
+
+# expect LINES COMMAND...: on the cluster, the command succeeds and prints these lines in any order.
+expect() {
+  local expected=$1 output
+  shift
+  output=$(on_login "$@") || die "$1 exited with $?, after printing: $output"
+  diff <(sort <<<"$expected") <(sort <<<"$output") || die "$1 printed the wrong lines"
+  echo "$1: as expected"
+}
+
+# embed EXAMPLE PACKAGE...: builds examples/embed/EXAMPLE.rs as a new crate that has these packages
+# as git dependencies, and stays in its folder.
+embed() {
+  local example=$1 url
+  shift
+  url=$(repository)
+  cargo new -q --vcs none --name "embed-$example" "$WORK/embed-$example"
+  cd "$WORK/embed-$example" || exit
+  cp "$ROOT/examples/embed/$example.rs" src/main.rs
+  # The versions and the profile of the workspace, whose builds can then be used again.
+  cp "$ROOT/Cargo.lock" .
+  printf '\n[profile.dev]\ndebug = false\n' >>Cargo.toml
+  cargo add -q --git "$url" "$@"
+}
+
+build_embedded() {
+  cargo clippy -q -- -D warnings
+  cargo build -q
+  cp "$CARGO_TARGET_DIR/debug/${PWD##*/}" tool
+}
+
+check_dependencies() {
+  local crates count heavy
+  crates=$(cargo tree --edges normal,build --prefix none --format '{p}' | tail -n +2 | cut -d' ' -f1,2 | sort -u)
+  count=$(wc -l <<<"$crates")
+  echo "${PWD##*/} depends on $count crates: $(cut -d' ' -f1 <<<"$crates" | xargs)"
+  ((count <= 40)) || die 'a runner may bring at most 40 crates'
+  heavy='clap|argh|lexopt|anst|term|console|colou?r|indicatif|ratatui|tui'
+  heavy+='|snow|crypto|cipher|digest|aead|aes|blake|sha[0-9]|chacha|25519|^ring |tls|ssl'
+  ! grep -E "$heavy" <<<"$crates" || die 'a runner may bring no CLI, terminal or crypto library'
+}
+
+step_embed() {
+  embed slurm launch-runner-slurm
+  check_dependencies
+  build_embedded
+  expect "$EXPECTED_RANKS" "$PWD/tool"
+
+  embed ssh launch-runner-ssh
+  check_dependencies
+  build_embedded
+  expect "$EXPECTED_RANKS" "$PWD/tool" node0 node1
+}
+
+# cargo would verify each package alone, and build the dependencies again for each set of features.
+# Checking all the unpacked archives together shows the same: that each holds what it needs.
+step_package() {
+  local archive folder patches=
+  rm -rf "$CARGO_TARGET_DIR/package"
+  cargo package -q --workspace --locked --no-verify --allow-dirty
+  mkdir "$WORK/packages"
+  cd "$WORK/packages" || exit
+  for archive in "$CARGO_TARGET_DIR"/package/*.crate; do tar -xmzf "$archive"; done
+  for folder in launch-*; do
+    ls "$folder"/{README.md,LICENSE-MIT,LICENSE-APACHE} >/dev/null
+    patches+="${folder%-*} = { path = \"$folder\" }"$'\n'
+  done
+  printf '[workspace]\nresolver = "3"\nmembers = ["launch-*"]\n\n[patch.crates-io]\n%s\n' "$patches" >Cargo.toml
+  sed -n '/^\[profile\./,$p' "$ROOT/Cargo.toml" >>Cargo.toml
+  cp "$ROOT/Cargo.lock" .
+  cargo check --workspace
+}
+
+# run_installed LAUNCH: a job on two hosts whose ranks exchange data.
+run_installed() {
+  local rank expected=()
+  cp "$ROOT/examples/allreduce.py" "$WORK"
+  for rank in 0 1 2 3; do expected+=("[node$((rank / 2)):$rank] rank $rank of 4: the sum is 10"); done
+  expect "$(printf '%s\n' "${expected[@]}")" "$1" --hosts node0:2,node1:2 allreduce.py
+}
+
+# Installs $WORK/cargo/bin/launch, once. Unoptimised, since the wheel shows the release build.
+install_from_git() {
+  local url
+  [[ ! -d $WORK/cargo ]] || return 0
+  url=$(repository)
+  (cd "$WORK" && cargo install --locked --git "$url" --debug --root cargo launch-cli)
+}
+
+step_install() {
+  install_from_git
+  run_installed "$WORK/cargo/bin/launch"
+}
+
+# The example of a new backend, against a launch that knows nothing of it.
+step_clush() {
+  local lines
+  install_from_git
+  cp Cargo.lock examples/runner-clush/
+  cd examples/runner-clush || exit
+  lines=$(cat src/*.rs | wc -l)
+  echo "the clush backend has $lines lines"
+  ((lines < 150)) || die 'the docs promise under 150'
+  cargo clippy -q --all-targets -- -D warnings
+  LAUNCH=$WORK/cargo/bin/launch cargo test -- --include-ignored
+}
+
+# CI_PROFILE=dev tries this step without the cost of an optimised build.
+step_wheel() {
+  local launch=$WORK/venv/bin/launch headers
+  "$PYTHON_TOOLS/bin/maturin" build --locked --profile "${CI_PROFILE:-release}" --out "$WORK/wheels"
+  cd "$WORK" || exit
+  python3 -m venv --without-pip venv
+  "$PYTHON_TOOLS/bin/pip" --python venv/bin/python install -q --no-index wheels/*.whl
+  headers=$(readelf --wide --program-headers --dynamic --notes "$launch")
+  [[ $headers != *INTERP* && $headers != *NEEDED* ]] || die "the wheel's binary is not static"
+  # By which a host's copy is known to be the same as the head's.
+  [[ $headers == *'Build ID'* ]] || die "the wheel's binary has no build id"
+  run_installed "$launch"
+}
