@@ -1,13 +1,16 @@
 //! The subcommands and dialects, and which of them a command line means.
 
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 use clap::{ArgMatches, Args, Command, FromArgMatches};
-use launch_plan::Caller;
-use launch_plan::options::RunOptions;
+use launch_plan::options::{RunOptions, usage_error};
+use launch_plan::{Caller, Translation, dialect};
 use launch_runner_core::Error;
 
-use crate::{caller, check, configure, deploy, hosts, jobs, parse, run};
+use crate::{
+    caller, check, completions, configure, console, deploy, hosts, jobs, parse, run, runners,
+};
 
 /// A subcommand whose arguments clap reads.
 struct Subcommand {
@@ -26,7 +29,7 @@ macro_rules! subcommand {
             define: <$args as Args>::augment_args,
             run: |matches, caller| {
                 let args = <$args>::from_arg_matches(matches);
-                $run(args.map_err(|error| parse::usage_error(&error, "launch"))?, caller)
+                $run(args.map_err(|error| usage_error(&error, "launch"))?, caller)
             },
         }
     };
@@ -36,6 +39,7 @@ const RUN: Subcommand = subcommand!("run", RunOptions, run::command, "Run a job 
 
 const SUBCOMMANDS: &[Subcommand] = &[
     RUN,
+    subcommand!("runners", runners::Args, runners::run, "List the backends, and which work here"),
     subcommand!("hosts", hosts::Args, hosts::run, "Print the hosts that a job would use"),
     subcommand!("hosts configure", configure::Args, configure::run, "Set up an MLX cluster"),
     subcommand!("check", check::Args, check::run, "Find the host that would break a job"),
@@ -44,7 +48,40 @@ const SUBCOMMANDS: &[Subcommand] = &[
     subcommand!("stacks", jobs::StacksArgs, jobs::stacks, "Show where a job's ranks are"),
     subcommand!("stop", jobs::StopArgs, jobs::stop, "Stop a job"),
     subcommand!("deploy", deploy::Args, deploy::run, "Start the servers of a deploy file"),
+    subcommand!(
+        "completions",
+        completions::Args,
+        completions::run,
+        "Print shell completions, or the man page"
+    ),
 ];
+
+/// Another launcher's command line.
+struct Dialect {
+    name: &'static str,
+    /// The names of links to `launch` that select it, the original's own first.
+    links: &'static [&'static str],
+    translate: fn(&[OsString], &Caller) -> Result<Translation, Error>,
+}
+
+const DIALECTS: &[Dialect] = &[
+    Dialect {
+        name: "deepspeed",
+        links: &["deepspeed", "ds"],
+        translate: dialect::deepspeed::translate,
+    },
+    Dialect { name: "torchrun", links: &["torchrun"], translate: dialect::torchrun::translate },
+    Dialect { name: "msrun", links: &["msrun"], translate: dialect::msrun::translate },
+    Dialect { name: "mlx", links: &["mlx.launch"], translate: dialect::mlx::translate },
+];
+
+const ABOUT: &str = "Start one program as many ranks on many hosts";
+
+const EXAMPLES: &str = "
+  launch --nproc-per-node 4 train.py --lr 0.1   four ranks on this machine
+  launch --hosts 'node[0-3]:8' train.py         over ssh
+  launch --launcher slurm train.py              on the whole allocation
+  launch -H hostfile --dry-run train.py         show what would be started";
 
 impl Subcommand {
     fn command(&self) -> Command {
@@ -60,12 +97,70 @@ impl Subcommand {
     }
 }
 
+/// `launch` with no subcommand, whose help names them all.
+fn top() -> Command {
+    let command = RUN.command();
+    let heading = *command.get_styles().get_header();
+    let own = SUBCOMMANDS.iter().map(|sub| sub.name).filter(|name| !name.contains(' '));
+    let own = own.collect::<Vec<_>>().join(", ");
+    let dialects = DIALECTS.iter().map(|dialect| dialect.name).collect::<Vec<_>>().join(", ");
+    command
+        .name("launch")
+        .bin_name("launch")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(ABOUT)
+        .override_usage("launch [OPTIONS] PROGRAM [ARGS...]\n       launch COMMAND ...")
+        .after_help(format!(
+            "D is a duration: 30s, 5m, or seconds. Defaults are in brackets.\n\n\
+             {heading}Commands{heading:#} (each has its own --help):\n  {own}\n  \
+             {dialects}: with that launcher's own arguments\n\n\
+             {heading}Examples:{heading:#}{EXAMPLES}"
+        ))
+}
+
+/// The whole command line as one tree, for completions and the man page.
+pub fn tree() -> Command {
+    let tree = SUBCOMMANDS.iter().fold(top(), |tree, sub| match sub.name.split_once(' ') {
+        None => tree.subcommand(sub.command()),
+        Some((parent, name)) => {
+            tree.mut_subcommand(parent, |parent| parent.subcommand(sub.command().name(name)))
+        }
+    });
+    tree.disable_help_subcommand(true).subcommands(DIALECTS.iter().map(|dialect| {
+        let original = dialect.links.first().unwrap_or(&dialect.name);
+        Command::new(dialect.name).about(format!("Run a job with the arguments of {original}"))
+    }))
+}
+
 /// Runs what the command line asks for, and gives the exit code.
-pub fn dispatch(_invoked_as: &OsStr, args: &[OsString]) -> Result<u8, Error> {
+pub fn dispatch(invoked_as: &OsStr, args: &[OsString]) -> Result<u8, Error> {
+    let caller = caller::current();
+    if let Some((dialect, args)) = find_dialect(invoked_as, args) {
+        return match (dialect.translate)(args, caller)? {
+            Translation::Run(request) => run::run(*request),
+            Translation::Print(text) => console::print(text).map(|()| 0),
+        };
+    }
     let named = SUBCOMMANDS.iter().filter_map(|sub| Some((sub, sub.rest(args)?)));
-    let (subcommand, args) = named.min_by_key(|(_, rest)| rest.len()).unwrap_or((&RUN, args));
-    match parse::matches(subcommand.command(), args)? {
-        Some(matches) => (subcommand.run)(&matches, caller::current()),
+    let (subcommand, command, args) = match named.min_by_key(|(_, rest)| rest.len()) {
+        Some((subcommand, rest)) => (subcommand, subcommand.command(), rest),
+        None => (&RUN, top(), args),
+    };
+    match parse::matches(command, args, caller)? {
+        Some(matches) => (subcommand.run)(&matches, caller),
         None => Ok(0),
     }
+}
+
+/// The dialect that the program's own name or the first word selects, and its arguments.
+fn find_dialect<'a>(
+    invoked_as: &OsStr,
+    args: &'a [OsString],
+) -> Option<(&'static Dialect, &'a [OsString])> {
+    let name = Path::new(invoked_as).file_name().and_then(OsStr::to_str).unwrap_or_default();
+    if let Some(dialect) = DIALECTS.iter().find(|dialect| dialect.links.contains(&name)) {
+        return Some((dialect, args));
+    }
+    let (first, rest) = args.split_first()?;
+    Some((DIALECTS.iter().find(|dialect| first == dialect.name)?, rest))
 }

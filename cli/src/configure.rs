@@ -12,7 +12,7 @@ use launch_plan::Caller;
 use launch_runner_core::Error;
 use launch_runner_ssh::Ssh;
 
-use crate::console;
+use crate::{console, runtime};
 
 /// The arguments of `launch hosts configure`.
 #[derive(clap::Args, Debug)]
@@ -94,9 +94,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8, Error> {
         }
         _ => {}
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| Error::cluster(format!("cannot start: {error}")))?;
-    console::print(runtime.block_on(wiring::configure(&Ssh, &input, &options, tell))?)?;
+    console::print(runtime::block_on(wiring::configure(&Ssh, &input, &options, tell))??)?;
     Ok(0)
 }
 

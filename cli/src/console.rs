@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
 
+use anstream::ColorChoice;
 use anstyle::{AnsiColor, Style};
 use launch_runner_core::Error;
 
@@ -20,6 +21,13 @@ pub fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()
 /// Prints `text` as it is on stdout.
 pub fn print(text: impl Display) -> Result<(), Error> {
     stream(|out| write!(out, "{text}"))
+}
+
+/// Turns colour on or off for good. With none, a terminal gets it.
+pub fn set_color(color: Option<bool>) {
+    if let Some(on) = color {
+        if on { ColorChoice::Always } else { ColorChoice::Never }.write_global();
+    }
 }
 
 /// Prints an error and its hint.

@@ -3,6 +3,7 @@
 mod caller;
 mod check;
 mod commands;
+mod completions;
 mod configure;
 mod console;
 mod deploy;
@@ -10,6 +11,8 @@ mod hosts;
 mod jobs;
 mod parse;
 mod run;
+mod runners;
+mod runtime;
 mod supervise;
 
 use std::process::ExitCode;

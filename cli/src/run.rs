@@ -1,25 +1,10 @@
 //! `launch run`: from a request to its exit code.
 
-use std::sync::Arc;
-
 use launch_plan::options::RunOptions;
-use launch_plan::{Caller, Request};
-use launch_runner_core::roster::Planner;
-use launch_runner_core::{Error, Job, Runner};
+use launch_plan::{Caller, DryRun, Request, Resolved};
+use launch_runner_core::{Availability, Error, Invocation, Start};
 
-use crate::{console, supervise};
-
-/// A request with its backend chosen and its hosts known.
-pub struct Prepared {
-    /// The backend.
-    pub runner: Arc<dyn Runner>,
-    /// What the backend is asked to start.
-    pub job: Job,
-    /// What each host runs.
-    pub planner: Arc<dyn Planner>,
-    /// The request, with discovered hosts and filters applied.
-    pub request: Request,
-}
+use crate::{caller, console, runners, runtime, supervise};
 
 /// Runs the job that `options` describe.
 pub fn command(options: RunOptions, caller: &Caller) -> Result<u8, Error> {
@@ -28,12 +13,48 @@ pub fn command(options: RunOptions, caller: &Caller) -> Result<u8, Error> {
 
 /// Runs a job, or prints its plan, and gives the exit code.
 pub fn run(request: Request) -> Result<u8, Error> {
-    let Prepared { runner, job, planner, request } = prepare(request)?;
-    request.warnings.iter().for_each(console::warn);
-    supervise::supervise(runner, job, planner, &request)
+    console::set_color(request.color);
+    let prepared = prepare(request)?;
+    warn(&prepared.request, &prepared.request.warnings);
+    if prepared.request.dry_run {
+        return print_plan(&prepared).map(|()| 0);
+    }
+    let Resolved { runner, job, planner, request, .. } = prepared;
+    if !request.direct {
+        return supervise::supervise(runner, job, planner, &request);
+    }
+    runtime::block_on(async {
+        if let Availability::Missing(error) = runner.backend_exists().await {
+            return Err(error);
+        }
+        runner.get_cmd(&job)?.run_async().await
+    })?
 }
 
 /// Discovers hosts, chooses the backend and refuses what it cannot do. Contacts no host.
-pub fn prepare(_request: Request) -> Result<Prepared, Error> {
-    Err(Error::usage("running a job is not available yet"))
+pub fn prepare(request: Request) -> Result<Resolved, Error> {
+    launch_plan::resolve(request, caller::current(), runners::find)
+}
+
+fn print_plan(prepared: &Resolved) -> Result<(), Error> {
+    let invocation = invocation(prepared)?;
+    console::stream(|out| {
+        let warnings = DryRun::new(prepared, &invocation).write(out)?;
+        out.flush()?;
+        warn(&prepared.request, &warnings);
+        Ok(())
+    })
+}
+
+fn invocation(prepared: &Resolved) -> Result<Invocation, Error> {
+    let mut job = prepared.job.clone();
+    if !prepared.request.direct {
+        (job.program, job.args, job.start) =
+            ("launch".into(), vec!["agent".into()], Start::PerHost);
+    }
+    prepared.runner.get_cmd(&job)
+}
+
+fn warn(request: &Request, warnings: &[String]) {
+    warnings.iter().filter(|_| request.verbosity >= 0).for_each(console::warn);
 }

@@ -3,14 +3,24 @@
 mod caller;
 pub mod deploy;
 pub mod dialect;
+mod direct;
+mod dry_run;
 pub mod env_file;
+mod forward;
+mod nested;
 pub mod options;
 pub mod peers;
+mod placement;
+mod planner;
+mod program;
 mod request;
-#[expect(dead_code, reason = "the planner is its other user")]
+mod resolve;
+pub mod settings;
 mod site;
 #[cfg(test)]
 mod testing;
 
 pub use caller::Caller;
+pub use dry_run::DryRun;
 pub use request::{Bind, Diagnosis, Program, Request, Slots, Translation, WhenReady};
+pub use resolve::{Resolved, resolve};

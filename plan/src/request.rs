@@ -33,6 +33,8 @@ pub struct Request {
     pub chosen_slots: std::collections::BTreeMap<String, Vec<u32>>,
     /// By host name, the slots that a filter left out of a host whose count is not known yet.
     pub excluded_slots: std::collections::BTreeMap<String, Vec<u32>>,
+    /// Filters that wait for the hosts of a scheduler's job.
+    pub(crate) filters: crate::placement::Filters,
     /// Ranks on each host, in place of the hosts' own counts.
     pub slots: Option<Slots>,
     /// Where several joined instances share a host, how many are on each. Otherwise empty.
@@ -133,7 +135,6 @@ impl Program {
 
 /// What a command line asks for.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Translation {
     /// A job.
     Run(Box<Request>),

@@ -5,9 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueHint, value_parser};
+use launch_cluster::discover::Source;
+use launch_cluster::{hostfile, hostlist};
 use launch_runner_core::Error;
 
 use super::{BACKEND, HOSTS, NETWORK, SETTINGS, SUPERVISION, values};
+use crate::placement::{self, Filters};
 use crate::{Caller, Request, Slots};
 
 /// The options of every command that reaches hosts.
@@ -31,7 +34,7 @@ pub struct ClusterOptions {
     /// A hostfile, in any common form
     #[arg(short = 'H', long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     #[arg(conflicts_with_all = ["hosts", "discover"], help_heading = HOSTS)]
-    hostfile: Option<PathBuf>,
+    pub(super) hostfile: Option<PathBuf>,
     /// Hosts and their slots: 'node[0-3]:2,big:8'
     #[arg(long, value_name = "LIST", conflicts_with = "discover", help_heading = HOSTS)]
     hosts: Option<String>,
@@ -71,8 +74,8 @@ pub struct ClusterOptions {
 
 impl ClusterOptions {
     /// Puts these options into `request`, reading any hostfile.
-    pub fn apply(&self, request: &mut Request, _caller: &Caller) -> Result<(), Error> {
-        request.launcher = self.launcher.clone().filter(|name| name != "auto");
+    pub fn apply(&self, request: &mut Request, caller: &Caller) -> Result<(), Error> {
+        request.launcher = self.launcher.clone().filter(|name| !name.eq_ignore_ascii_case("auto"));
         request.launcher_args = self.launcher_args.clone().unwrap_or_default();
         request.ssh_port = self.ssh_port;
         request.keep_connections = self.keep_connections;
@@ -81,6 +84,13 @@ impl ClusterOptions {
         request.supervision.start_timeout = self.start_timeout;
         let interfaces = self.interface.iter().flat_map(|list| list.split(','));
         request.interfaces = interfaces.map(|name| name.trim().to_owned()).collect();
-        Ok(())
+        request.hosts = match (&self.hosts, &self.hostfile, &self.discover) {
+            (Some(list), ..) => hostlist::parse(list).map_err(|error| error.at("--hosts"))?,
+            (_, Some(path), _) => hostfile::read(caller.path(path))?.hosts,
+            (.., Some(source)) => source.parse::<Source>()?.hosts(&caller.env)?,
+            _ => Vec::new(),
+        };
+        request.filters = Filters { include: self.include.clone(), exclude: self.exclude.clone() };
+        if request.hosts.is_empty() { Ok(()) } else { placement::filter(request) }
     }
 }

@@ -9,7 +9,7 @@ use clap::{Args, ValueHint};
 use launch_runner_core::{Error, rank};
 
 use super::{PROGRAM, values};
-use crate::{Caller, Request};
+use crate::{Caller, Request, env_file};
 
 /// The options that decide what a process finds on its host.
 #[derive(Args, Clone, Debug, Default)]
@@ -43,14 +43,26 @@ pub struct EnvironmentOptions {
 
 impl EnvironmentOptions {
     /// Puts these options into `request`, reading any env files.
-    pub fn apply(&self, request: &mut Request, _caller: &Caller) -> Result<(), Error> {
+    pub fn apply(&self, request: &mut Request, caller: &Caller) -> Result<(), Error> {
         request.python.clone_from(&self.python);
         request.cwd.clone_from(&self.cwd);
+        for path in &self.env_file {
+            request.env.extend(&env_file::read(&caller.path(path))?);
+        }
         for (name, value) in &self.env {
-            if rank::VARIABLES.contains(&name.as_str()) {
-                request.warnings.push(format!("--env {name} has no effect: launch sets it"));
-            }
             request.env.set(name.clone(), value);
+        }
+        for name in rank::VARIABLES {
+            if request.env.iter().any(|(set, _)| set == name) {
+                let instead = match name {
+                    "MASTER_ADDR" => "; use --master-addr",
+                    "MASTER_PORT" => "; use --master-port",
+                    _ => "",
+                };
+                request
+                    .warnings
+                    .push(format!("launch sets {name}, so your value is not used{instead}"));
+            }
         }
         request.forward.clone_from(&self.forward);
         request.no_forward.clone_from(&self.no_forward);

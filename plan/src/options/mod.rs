@@ -11,6 +11,8 @@ mod run;
 mod supervision;
 pub(crate) mod values;
 
+use launch_runner_core::Error;
+
 pub use cluster::ClusterOptions;
 pub use environment::EnvironmentOptions;
 pub use job::JobOptions;
@@ -30,3 +32,13 @@ const PROGRAM: &str = "Program";
 const SUPERVISION: &str = "Supervision";
 const OUTPUT: &str = "Output";
 const SETTINGS: &str = "Settings";
+
+/// Puts a parser's complaint into the form of every other error.
+pub fn usage_error(error: &clap::Error, command: &str) -> Error {
+    let text = error.render().to_string();
+    let message = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    let tip = text.lines().filter_map(|line| line.trim().strip_prefix("tip: "));
+    let hint = tip.into_iter().find(|tip| tip.contains("similar"));
+    Error::usage(message.trim_end())
+        .hint(hint.map_or_else(|| format!("see `{command} --help`"), str::to_owned))
+}

@@ -1,14 +1,20 @@
 //! All the options of `launch run`.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueHint};
+use launch_frameworks::Framework;
+use launch_frameworks::jax::Jax;
+use launch_frameworks::mindspore::MindSpore;
+use launch_frameworks::xla::Xla;
 use launch_runner_core::Error;
 use launch_runner_core::supervision::Join;
 
 use super::{BACKEND, HOSTS, JobOptions, NETWORK, PROGRAM, values};
-use crate::{Bind, Caller, Program, Request};
+use crate::dialect::mlx;
+use crate::{Bind, Caller, Program, Request, direct, peers};
 
 /// Where hosts with a `--node-rank` meet when no port is given: PyTorch's customary one.
 const DEFAULT_JOIN_PORT: u16 = 29500;
@@ -31,6 +37,7 @@ pub struct RunOptions {
     mpi: bool,
     /// Form one job with the other hosts that run this
     #[arg(long, value_name = "HOST:PORT", value_parser = values::endpoint, help_heading = HOSTS)]
+    #[arg(conflicts_with_all = ["hosts", "hostfile", "discover"])]
     join: Option<(String, u16)>,
     /// This host's place in such a job
     #[arg(long, value_name = "N", help_heading = HOSTS)]
@@ -76,7 +83,25 @@ impl RunOptions {
             ..self.job.request(caller)?
         };
         request.supervision.join = self.joining(caller)?;
-        Ok(request)
+        self.choose_framework(&mut request, caller)?;
+        match self.job.supervision.given_wait() {
+            Some(option) if self.direct => Err(direct::refusal(option)),
+            _ => Ok(request),
+        }
+    }
+
+    fn choose_framework(&self, request: &mut Request, caller: &Caller) -> Result<(), Error> {
+        let framework: Arc<dyn Framework> = match self.framework.as_deref() {
+            Some("jax") => Arc::new(Jax::default()),
+            Some("mindspore") => Arc::new(MindSpore::default()),
+            Some("xla") => Arc::new(Xla::default()),
+            Some("mlx") => {
+                return mlx::select(request, self.job.cluster.hostfile.as_deref(), caller);
+            }
+            _ => return Ok(()),
+        };
+        request.frameworks.push(framework);
+        Ok(())
     }
 
     fn program(&self, word: OsString) -> Program {
@@ -103,7 +128,7 @@ impl RunOptions {
         }
         join.lend_port = self.join.is_none() || self.master_port == Some(join.port);
         join.node_rank = self.node_rank;
-        join.token = caller.var_os("LAUNCH_TOKEN").map(Into::into);
+        join.token = peers::token(caller);
         Ok(Some(join))
     }
 }

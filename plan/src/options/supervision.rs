@@ -50,6 +50,11 @@ impl SupervisionOptions {
         request.detach = self.detach;
         request.name = self.name.clone().or(request.name.take());
     }
+
+    /// The first that was given of the options whose default a request cannot tell from a choice.
+    pub(super) fn given_wait(&self) -> Option<&'static str> {
+        self.grace.map(|_| "--grace").or(self.host_timeout.map(|_| "--host-timeout"))
+    }
 }
 
 /// The options that say what is printed, and how.

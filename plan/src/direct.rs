@@ -1,0 +1,92 @@
+//! A job whose ranks the backend starts itself, with no agents.
+
+use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
+
+use launch_frameworks::torch::Torch;
+use launch_runner_core::env::{Edit, Environment};
+use launch_runner_core::options::is_variable_name;
+use launch_runner_core::supervision::Stdin;
+use launch_runner_core::{Error, Job};
+
+use crate::forward::Forwarding;
+use crate::program::CommandLine;
+use crate::site::Site;
+use crate::{Bind, Caller, Request, Slots, dry_run};
+
+/// The error for something that only agents can do.
+pub(crate) fn refusal(what: &str) -> Error {
+    Error::usage(format!("{what} cannot be used with --direct, which starts no agents"))
+        .hint("leave out one or the other")
+}
+
+/// Refuses the options that only an agent can honour.
+pub(crate) fn refuse_supervision(request: &Request) -> Result<(), Error> {
+    let supervision = &request.supervision;
+    let is_elastic = supervision.nodes.as_ref().is_some_and(|nodes| nodes.start() < nodes.end());
+    let has_slot_filter = !(request.chosen_slots.is_empty() && request.excluded_slots.is_empty());
+    let asked = [
+        (supervision.join.is_some(), "joining other instances"),
+        (is_elastic, "--num-nodes MIN:MAX"),
+        (!matches!(request.slots, None | Some(Slots::Exactly(_))), "--nproc-per-node auto"),
+        (has_slot_filter, "--include or --exclude with slots"),
+        (!request.interfaces.is_empty(), "--interface"),
+        (request.setup.is_some(), "--setup"),
+        (!request.frameworks.is_empty(), "a --framework other than torch"),
+        (request.bind != Bind::None, "--bind"),
+        (supervision.sync.is_some(), "--sync"),
+        (supervision.start_timeout.is_some(), "--start-timeout"),
+        (supervision.hang_timeout.is_some(), "--hang-timeout"),
+        (supervision.timeout.is_some(), "--timeout"),
+        (supervision.max_restarts > 0, "--max-restarts"),
+        (request.detach, "--detach"),
+        (request.name.is_some(), "--name"),
+        (supervision.prefix.as_ref().is_some_and(|prefix| !prefix.is_empty()), "--prefix"),
+        (supervision.show.is_some(), "--show"),
+        (supervision.stdin != Stdin::Auto, "--stdin"),
+        (supervision.log_dir.is_some(), "--log-dir"),
+        (request.json && !request.dry_run, "--json without --dry-run"),
+    ];
+    asked.iter().find(|(is_asked, _)| *is_asked).map_or(Ok(()), |(_, what)| Err(refusal(what)))
+}
+
+/// Gives `job` the ranks' program and environment.
+pub(crate) fn fill(
+    job: &mut Job,
+    request: &Request,
+    caller: &Caller,
+    site: &Site,
+    command: &CommandLine,
+    forwarding: &Forwarding<'_>,
+) {
+    let mut argv = request.supervision.wrap.iter().cloned().chain(command.argv_unchecked(caller));
+    job.program = argv.next().unwrap_or_default();
+    job.args = argv.collect();
+    job.cwd = Some(caller.path(&command.cwd));
+    job.master_addr.clone_from(&request.master_addr);
+    job.master_port = request.master_port;
+    let id = match request.dry_run {
+        true => dry_run::JOB_ID.to_owned(),
+        false => format!("{:012x}", RandomState::new().hash_one(()) >> 16),
+    };
+
+    // With no agent to expand an env file on its host, the caller's values stand in.
+    let mut environment: Environment = caller.env.clone();
+    if request.dry_run {
+        for (name, value) in &mut environment {
+            *value = format!("<{}>", name.display()).into();
+        }
+    }
+    let mut edits = request.env.clone();
+    edits.extend(&Torch::variables(&id, site.in_slurm_step));
+    edits.apply(&mut environment);
+    let sent = forwarding.sent.iter().map(|(name, _)| *name).filter(|name| is_variable_name(name));
+    let set = edits.iter().filter(|(_, edit)| **edit != Edit::Unset).map(|(name, _)| name);
+    for name in sent.chain(set) {
+        if let Some(value) = environment.get(&OsString::from(name)) {
+            job.env.insert(name.to_owned(), value.clone());
+        }
+    }
+    job.withheld.retain(|name| !job.env.contains_key(name));
+    job.id = Some(id);
+}

@@ -1,0 +1,101 @@
+//! What a job would do, worked out without contacting any host.
+
+mod json;
+mod text;
+mod variables;
+
+use std::collections::BTreeSet;
+use std::io;
+
+use launch_runner_core::env::{Edit, Edits};
+use launch_runner_core::process::{HostPlan, Preparation};
+use launch_runner_core::roster::{Member, Roster};
+use launch_runner_core::{Error, Invocation, Placement};
+
+use crate::Resolved;
+
+/// Stands for the id that a real run draws.
+pub(crate) const JOB_ID: &str = "<job>";
+
+/// The plan of a job, ready to be printed.
+pub struct DryRun<'a> {
+    resolved: &'a Resolved,
+    invocation: &'a Invocation,
+    roster: Roster,
+    /// The hosts that would wait as spares.
+    spares: Vec<&'a str>,
+    /// The names of the forwarded variables.
+    forwarded: BTreeSet<&'a str>,
+}
+
+/// One host's part of the plan.
+struct HostPreview<'a> {
+    member: &'a Member,
+    /// Whether only the host can tell its count of ranks, so that one is shown.
+    slots_assumed: bool,
+    preparation: Preparation,
+    plan: HostPlan,
+}
+
+impl<'a> DryRun<'a> {
+    /// The plan of `resolved`, whose backend would run `invocation`.
+    pub fn new(resolved: &'a Resolved, invocation: &'a Invocation) -> Self {
+        let supervision = &resolved.request.supervision;
+        let wanted = supervision.nodes.as_ref().map(|nodes| *nodes.end() as usize);
+        let listed = resolved.job.hosts();
+        let mut roster = Roster::default();
+        roster.job_id = JOB_ID.into();
+        // Only the hosts themselves could tell a joined machine's place, unless the user has.
+        let own = supervision.join.as_ref().map(|join| join.node_rank.unwrap_or(0) as usize);
+        roster.joined_as = own;
+        let count = match (own, &resolved.job.placement) {
+            (Some(own), _) => wanted.unwrap_or(1).max(own + 1),
+            (None, Placement::Anywhere { nodes, .. }) => *nodes as usize,
+            (None, _) => wanted.unwrap_or(usize::MAX).min(listed.len()),
+        };
+        for at in 0..count {
+            let mut member = Member::default();
+            member.listed_at = if own.is_some() { 0 } else { at };
+            let host = listed.get(member.listed_at).filter(|_| own.is_none_or(|own| own == at));
+            member.name = host.map_or_else(|| format!("<node{at}>"), |host| host.name.clone());
+            member.slots = resolved.whole.known_slots(member.listed_at).unwrap_or(1);
+            roster.members.push(member);
+        }
+        let spares = listed.iter().skip(count).map(|host| host.name.as_str()).collect();
+        let sent = resolved.whole.forwarded.iter().filter(|(_, edit)| **edit != Edit::Unset);
+        Self {
+            resolved,
+            invocation,
+            roster,
+            spares,
+            forwarded: sent.map(|(name, _)| name).collect(),
+        }
+    }
+
+    /// Prints the plan as the request asks, and gives its warnings. An error of planning comes
+    /// wrapped in an [`io::Error`].
+    pub fn write(&self, out: &mut dyn io::Write) -> io::Result<Vec<String>> {
+        let warnings = match self.resolved.request.json {
+            true => json::write(self, out)?,
+            false => text::write(self, out)?,
+        };
+        Ok(warnings.into_iter().collect())
+    }
+
+    /// The hosts that this instance would plan, one at a time.
+    fn hosts(&self) -> io::Result<impl Iterator<Item = io::Result<HostPreview<'_>>>> {
+        let planner = &self.resolved.whole;
+        let plans = planner.preview(&self.roster).map_err(io::Error::other::<Error>)?;
+        let members = self.roster.members.iter().enumerate();
+        let own = members.filter(|(at, _)| self.roster.joined_as.is_none_or(|own| own == *at));
+        Ok(own.map(move |(at, member)| {
+            Ok(HostPreview {
+                member,
+                slots_assumed: !self.resolved.request.direct
+                    && planner.known_slots(member.listed_at).is_none(),
+                preparation: planner.preparation(member.listed_at, Edits::default()),
+                plan: plans(at).map_err(io::Error::other)?,
+            })
+        }))
+    }
+}

@@ -1,0 +1,154 @@
+//! The plan for a reader, with equal hosts folded into one entry.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+
+use launch_runner_core::hostlist::fold;
+use launch_runner_core::process::ProcessSpec;
+
+use super::variables::Variables;
+use super::{DryRun, HostPreview};
+
+/// Without `-v`, a backend's commands past this many are only counted.
+const COMMANDS_SHOWN: usize = 4;
+
+/// Neighbouring hosts that run the same commands.
+struct Group<'a> {
+    first: HostPreview<'a>,
+    names: Vec<&'a str>,
+    last_rank: Option<u32>,
+}
+
+pub(super) fn write(run: &DryRun<'_>, out: &mut dyn Write) -> io::Result<BTreeSet<String>> {
+    let verbose = run.resolved.request.verbosity > 0;
+    let mut groups: Vec<Group<'_>> = Vec::new();
+    let (mut warnings, mut endpoint) = (BTreeSet::new(), None);
+    for preview in run.hosts()? {
+        let mut preview = preview?;
+        warnings.extend(preview.plan.warnings.drain(..));
+        endpoint = endpoint.or(preview.plan.endpoint.take());
+        let name = preview.member.name.as_str();
+        let last_rank = preview.plan.processes.iter().filter_map(|process| process.rank).max();
+        match groups.last_mut().filter(|group| !verbose && alike(&group.first, &preview)) {
+            Some(group) => {
+                group.names.push(name);
+                group.last_rank = last_rank;
+            }
+            None => groups.push(Group { first: preview, names: vec![name], last_rank }),
+        }
+    }
+
+    writeln!(out, "launcher: {}", run.resolved.runner.name())?;
+    if let Some(join) = &run.resolved.request.supervision.join {
+        writeln!(out, "joins: {} port {}", join.host, join.port)?;
+    }
+    if let Some(cwd) = groups.first().and_then(|group| group.first.preparation.cwd.as_ref()) {
+        writeln!(out, "directory: {}", word(cwd))?;
+    }
+    if let Some(endpoint) = endpoint {
+        writeln!(out, "endpoint: {endpoint}")?;
+    }
+    writeln!(out, "\nplacement:")?;
+    groups.iter().try_for_each(|group| write_group(group, out))?;
+    if !run.spares.is_empty() {
+        writeln!(out, "  {}: spare", fold(&run.spares))?;
+    }
+    let shown = if verbose { usize::MAX } else { 1 };
+    for Group { first, .. } in groups.iter().take(shown) {
+        let variables = Variables::new(&run.forwarded, &first.preparation.env);
+        for process in first.plan.processes.iter().take(shown) {
+            writeln!(out, "\nvariables of {} on {}:", label(process), first.member.name)?;
+            for (name, value) in variables.of(process) {
+                writeln!(out, "  {name}={}", word(value.as_ref()))?;
+            }
+        }
+    }
+    if !run.forwarded.is_empty() {
+        let names: Vec<_> = run.forwarded.iter().copied().collect();
+        writeln!(out, "\nforwarded: {}", names.join(" "))?;
+    }
+    write_commands(run, verbose, out)?;
+    Ok(warnings)
+}
+
+fn alike(a: &HostPreview<'_>, b: &HostPreview<'_>) -> bool {
+    let (mine, theirs) = (&a.plan, &b.plan);
+    a.slots_assumed == b.slots_assumed
+        && mine.processes.len() == theirs.processes.len()
+        && mine.processes.iter().zip(&theirs.processes).all(|(a, b)| same_command(a, b))
+        && mine.files.iter().map(|(path, _)| path).eq(theirs.files.iter().map(|(path, _)| path))
+}
+
+fn same_command(a: &ProcessSpec, b: &ProcessSpec) -> bool {
+    a.name == b.name && a.argv == b.argv
+}
+
+fn write_group(group: &Group<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let plan = &group.first.plan;
+    let ranks = || plan.processes.iter().filter_map(|process| process.rank);
+    let hosts = match group.names.as_slice() {
+        [first, .., last] if first.starts_with('<') => format!("{first} to {last}"),
+        names => fold(names),
+    };
+    let each =
+        if group.names.len() > 1 { format!(", {} each", ranks().count()) } else { "".into() };
+    let numbers = match (ranks().min(), group.last_rank) {
+        (Some(first), Some(last)) if first < last => format!("ranks {first}-{last}{each}"),
+        (Some(only), _) => format!("rank {only}"),
+        _ => "no rank".to_owned(),
+    };
+    let doubt = if group.first.slots_assumed { " (or more, as its devices decide)" } else { "" };
+    writeln!(out, "  {hosts}: {numbers}{doubt}")?;
+    let runs: Vec<_> = plan.processes.chunk_by(same_command).collect();
+    for process in runs.iter().filter_map(|run| run.first()) {
+        let is_plain = runs.len() == 1 && process.name.is_none();
+        let label = if is_plain { String::new() } else { format!("{}: ", label(process)) };
+        writeln!(out, "    {label}{}", line(&process.argv))?;
+    }
+    plan.files.iter().try_for_each(|(path, _)| writeln!(out, "    writes {}", word(path)))
+}
+
+fn write_commands(run: &DryRun<'_>, verbose: bool, out: &mut dyn Write) -> io::Result<()> {
+    let commands = &run.invocation.commands;
+    let shown = if verbose { commands.len() } else { commands.len().min(COMMANDS_SHOWN) };
+    let (shown, rest) = commands.split_at(shown);
+    writeln!(out, "\ncommands:")?;
+    shown.iter().try_for_each(|command| writeln!(out, "  {command}"))?;
+    if !rest.is_empty() {
+        let mut hosts: Vec<_> = rest.iter().flat_map(|command| &command.hosts).collect();
+        hosts.dedup();
+        writeln!(out, "  and {} more, for {} (-v shows them)", rest.len(), fold(hosts))?;
+    }
+    for path in run.invocation.files().iter().filter(|_| verbose) {
+        writeln!(out, "\n{}:", path.display())?;
+        let text = std::fs::read(path)?;
+        String::from_utf8_lossy(&text).lines().try_for_each(|line| writeln!(out, "  {line}"))?;
+    }
+    Ok(())
+}
+
+fn label(process: &ProcessSpec) -> String {
+    match (&process.name, process.rank) {
+        (Some(name), Some(rank)) => format!("{name}, rank {rank}"),
+        (Some(name), None) => name.clone(),
+        (None, rank) => format!("rank {}", rank.unwrap_or_default()),
+    }
+}
+
+fn line(argv: &[OsString]) -> String {
+    argv.iter().map(word).collect::<Vec<_>>().join(" ")
+}
+
+/// Quotes as a shell would need, but leaves placeholders bare and keeps to one line.
+fn word(text: impl AsRef<OsStr>) -> String {
+    let text = text.as_ref().to_string_lossy();
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./:=,@%+<>".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        text.into_owned()
+    } else if text.contains(char::is_control) {
+        format!("$'{}'", text.escape_debug())
+    } else {
+        shell_words::quote(&text).into_owned()
+    }
+}

@@ -1,0 +1,305 @@
+//! Which of the caller's variables the ranks get.
+
+use std::ffi::OsStr;
+
+use launch_cluster::devices::MASKS;
+use launch_runner_core::env::Edits;
+use launch_runner_core::rank;
+
+use crate::site::Site;
+use crate::{Caller, Request, settings};
+
+/// They say which process of which job their holder is, or are a secret of `launch`.
+const IDENTITY: &[&str] = &[
+    "PMI*",
+    "OMPI_COMM_*",
+    "OMPI_UNIVERSE_SIZE",
+    "OMPI_MCA_ess*",
+    "OMPI_MCA_orte_hnp_uri",
+    "OMPI_MCA_orte_local_daemon_uri",
+    "SLURM_*",
+    "SLURMD_*",
+    "HYDRA_*",
+    "MPI_LOCALRANKID",
+    "MPI_LOCALNRANKS",
+    "MV2_COMM_WORLD_*",
+    "PALS_*",
+    "JSM_NAMESPACE_*",
+    "FLUX_TASK_*",
+    "ROLE_NAME",
+    "ROLE_RANK",
+    "ROLE_WORLD_SIZE",
+    "TORCHELASTIC_ERROR_FILE",
+    "TORCHELASTIC_MAX_RESTARTS",
+    "TORCHELASTIC_RESTART_COUNT",
+    "TORCHELASTIC_RUN_ID",
+    "TORCHELASTIC_USE_AGENT_STORE",
+    "LAUNCH_TOKEN",
+];
+
+/// This belongs to the Python configuration library of the same name, and not to MPICH's Hydra.
+const NOT_IDENTITY: &str = "HYDRA_FULL_ERROR";
+
+/// They describe one login or one host.
+const HOST_OWN: &[&str] = &[
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "MAIL",
+    "HOST",
+    "HOSTNAME",
+    "PWD",
+    "OLDPWD",
+    "SHLVL",
+    "_",
+    "TMPDIR",
+    "SSH_*",
+    "KRB5CCNAME",
+    "GPG_TTY",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "XAUTHORITY",
+    "DBUS_*",
+    "XDG_RUNTIME_DIR",
+    "XDG_SESSION_*",
+    "TMUX*",
+    "STY",
+    "XPC_*",
+    "__CF*",
+    "PBS_NODENUM",
+    "PBS_TASKNUM",
+    "PBS_VNODENUM",
+    "LSF_PM_TASKID",
+    "LWS_WORKER_INDEX",
+    "JOB_COMPLETION_INDEX",
+    "PET_NODE_RANK",
+    "NVIDIA_VISIBLE_DEVICES",
+    "HCCL_IF_IP",
+    "VLLM_HOST_IP",
+    "CLOUD_TPU_TASK_ID",
+    "TPU_WORKER_ID",
+    "TPU_VISIBLE_*",
+    "TPU_PROCESS_PORT",
+    "PJRT_LOCAL_PROCESS_*",
+    "MS_ROLE",
+    "MS_NODE_ID",
+    "MS_WORKER_IP",
+    "RANK_ID",
+    "DEVICE_ID",
+];
+
+/// They lead to the caller's software, which an image does not have.
+const SEARCH_PATHS: &[&str] = &[
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+    "DYLD_*",
+    "LIBRARY_PATH",
+    "CPATH",
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "VIRTUAL_ENV*",
+    "CONDA_*",
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "ROCM_PATH",
+];
+
+/// What is forwarded without agents, where a value may show in `ps`.
+const DIRECT: &[&str] = &[
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "LANG",
+    "LC_*",
+    "PYTHON*",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "OMP_*",
+    "MKL_*",
+    "CUDA_*",
+    "NCCL_*",
+    "RCCL_*",
+    "HSA_*",
+    "GLOO_*",
+    "UCX_*",
+    "FI_*",
+    "OMPI_MCA_*",
+    "I_MPI_*",
+    "MPIR_CVAR_*",
+    "MV2_*",
+    "TORCH_*",
+    "PYTORCH_*",
+    "ASCEND_*",
+    "HCCL_*",
+    "JAX_*",
+    "XLA_*",
+];
+
+/// No process works without them, so they stay wherever a backend carries them on its own.
+const ESSENTIAL: &[&str] = &["PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"];
+
+/// A backend's own command needs them to start, to log in, or to find its allocation.
+const BACKEND_NEEDS: &[&str] = &[
+    "LD_LIBRARY_PATH",
+    "DYLD_*",
+    "SSH_AUTH_SOCK",
+    "KRB5CCNAME",
+    "XDG_RUNTIME_DIR",
+    "PDSH_*",
+    "SLURM_*",
+    "SRUN_*",
+    "PBS_*",
+    "LSB_*",
+    "LSF_*",
+    "SGE_*",
+    "PE_*",
+    "HYDRA_*",
+    "I_MPI_*",
+    "OPAL_*",
+    "OMPI_ALLOW_*",
+    "OMPI_MCA_*",
+    "PRTE_*",
+    "PMIX_MCA_*",
+];
+
+/// The caller's environment, sorted by what becomes of each variable.
+#[derive(Default)]
+pub(crate) struct Forwarding<'a> {
+    /// These are set on every host.
+    pub sent: Vec<(&'a str, &'a OsStr)>,
+    /// These are kept from the backend, which might carry them along.
+    pub withheld: Vec<String>,
+    /// The backend needs these, so they are removed on the hosts.
+    pub removed: Vec<&'a str>,
+}
+
+impl<'a> Forwarding<'a> {
+    pub fn new(request: &Request, caller: &'a Caller, site: &Site) -> Self {
+        let mut forwarding = Self::default();
+        for (name, value) in &caller.env {
+            let Some(name) = name.to_str() else { continue };
+            let needed = matches_any(ESSENTIAL, name)
+                || (!site.capabilities.local_only && matches_any(BACKEND_NEEDS, name));
+            match fate(name, request, site) {
+                Fate::Sent => forwarding.sent.push((name, value)),
+                Fate::Left => {}
+                Fate::Removed if needed => forwarding.removed.push(name),
+                Fate::Stopped if needed => {}
+                Fate::Stopped | Fate::Removed => forwarding.withheld.push(name.to_owned()),
+            }
+        }
+        forwarding
+    }
+
+    /// The changes to an agent's environment.
+    pub fn edits(&self) -> Edits {
+        let mut edits = Edits::default();
+        self.removed.iter().for_each(|name| edits.unset(name.to_string()));
+        self.sent.iter().for_each(|(name, value)| edits.set(name.to_string(), value));
+        edits
+    }
+}
+
+enum Fate {
+    Sent,
+    /// Not sent, but right where it is inherited.
+    Left,
+    /// Not sent, and not inherited where that can be helped.
+    Stopped,
+    /// No rank may have it.
+    Removed,
+}
+
+fn fate(name: &str, request: &Request, site: &Site) -> Fate {
+    if name.starts_with("SLURM") && (site.in_slurm_step || name == "SLURM_CONF") {
+        return Fate::Left;
+    }
+    if name.starts_with("PMIX_MCA_") {
+        return Fate::Stopped;
+    }
+    if rank::VARIABLES.contains(&name)
+        || (matches_any(IDENTITY, name) && name != NOT_IDENTITY)
+        || settings::is_variable(name)
+    {
+        return Fate::Removed;
+    }
+    if matches_any(&request.no_forward, name) {
+        return Fate::Stopped;
+    }
+    if request.forward.iter().any(|named| named == name) {
+        return Fate::Sent;
+    }
+    if MASKS.contains(&name) {
+        return if site.only_here { Fate::Sent } else { Fate::Stopped };
+    }
+    if matches_any(HOST_OWN, name) {
+        return if site.only_here { Fate::Left } else { Fate::Stopped };
+    }
+    if site.in_image && matches_any(SEARCH_PATHS, name) {
+        // The command that enters the image may need them, and decides what gets inside.
+        return Fate::Left;
+    }
+    let allowed = match (request.forward.is_empty(), request.direct) {
+        (false, _) => matches_any(&request.forward, name),
+        (true, true) => matches_any(DIRECT, name),
+        (true, false) => true,
+    };
+    if allowed { Fate::Sent } else { Fate::Stopped }
+}
+
+fn matches_any(patterns: &[impl AsRef<str>], name: &str) -> bool {
+    patterns.iter().any(|pattern| matches(pattern.as_ref().as_bytes(), name.as_bytes()))
+}
+
+/// Matches a pattern in which `*` is any text and `?` any one byte.
+fn matches(mut pattern: &[u8], mut name: &[u8]) -> bool {
+    // Only the latest star ever needs to take more, which bounds the work.
+    let mut star: Option<(&[u8], &[u8])> = None;
+    loop {
+        (pattern, name) = match (pattern, name, star) {
+            ([], [], _) => return true,
+            ([b'*', rest @ ..], ..) => *star.insert((rest, name)),
+            ([wanted, rest @ ..], [found, more @ ..], _) if wanted == found || *wanted == b'?' => {
+                (rest, more)
+            }
+            (.., Some((rest, [_, more @ ..]))) => *star.insert((rest, more)),
+            _ => return false,
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn by_definition(pattern: &[u8], name: &[u8]) -> bool {
+        match pattern {
+            [] => name.is_empty(),
+            [b'*', rest @ ..] => (0..=name.len()).any(|skip| by_definition(rest, &name[skip..])),
+            [wanted, rest @ ..] => name.split_first().is_some_and(|(found, more)| {
+                (wanted == found || *wanted == b'?') && by_definition(rest, more)
+            }),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+        #[test]
+        fn globs_match_by_their_definition(pattern in "[ab*?]{0,6}", name in "[ab]{0,7}") {
+            let (pattern, name) = (pattern.as_bytes(), name.as_bytes());
+            prop_assert_eq!(matches(pattern, name), by_definition(pattern, name));
+        }
+    }
+
+    #[test]
+    fn the_manual_lists_every_pattern() {
+        let manual = include_str!("../../docs/ranks.md");
+        for pattern in [IDENTITY, HOST_OWN, SEARCH_PATHS, DIRECT, ESSENTIAL, BACKEND_NEEDS].concat()
+        {
+            assert!(manual.contains(&format!("`{pattern}`")), "{pattern} is not in docs/ranks.md");
+        }
+    }
+}

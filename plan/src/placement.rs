@@ -1,0 +1,183 @@
+//! Which hosts a request runs on, and how many ranks each gets.
+
+use std::collections::{BTreeSet, HashMap};
+
+use launch_cluster::discover::Source;
+use launch_cluster::{filter, hostlist};
+use launch_runner_core::facts::HostFacts;
+use launch_runner_core::limits::MAX_RANKS;
+use launch_runner_core::{Error, Host, Placement};
+
+use crate::{Caller, Request, Slots};
+
+/// `--include` and `--exclude`, until there are hosts to apply them to.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Filters {
+    pub include: Option<String>,
+    pub exclude: Option<String>,
+}
+
+impl Filters {
+    fn flag(&self) -> Option<&'static str> {
+        self.include.as_ref().map(|_| "--include").or(self.exclude.as_ref().map(|_| "--exclude"))
+    }
+}
+
+/// Applies the request's filters to its hosts, once.
+pub(crate) fn filter(request: &mut Request) -> Result<(), Error> {
+    let filters = std::mem::take(&mut request.filters);
+    if filters.flag().is_some() {
+        let hosts = std::mem::take(&mut request.hosts);
+        let kept = filter::apply(hosts, filters.include.as_deref(), filters.exclude.as_deref())?;
+        request.hosts = kept.hosts;
+        request.chosen_slots = kept.chosen_slots;
+        request.excluded_slots = kept.excluded_slots;
+    }
+    Ok(())
+}
+
+/// Takes the hosts of the scheduler's job where none were named, and else the slots of those that
+/// were named without.
+pub(crate) fn discover(request: &mut Request, job: &Source, caller: &Caller) -> Result<(), Error> {
+    if request.hosts.is_empty() {
+        request.hosts = job.hosts(&caller.env)?;
+    } else if *job == Source::Slurm && request.hosts.iter().any(|host| host.slots.is_none()) {
+        let allocated: HashMap<_, _> =
+            job.hosts(&caller.env)?.into_iter().map(|host| (host.name, host.slots)).collect();
+        for host in &mut request.hosts {
+            if host.slots.is_none() && !request.excluded_slots.contains_key(&host.name) {
+                host.slots = allocated.get(&host.name).copied().flatten();
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Leaves the choice of hosts to the backend.
+pub(crate) fn anywhere(request: &Request) -> Result<Placement, Error> {
+    if let Some(flag) = request.filters.flag() {
+        return Err(Error::usage(format!("{flag} has no hosts to choose from")).hint(
+            "name the hosts with --hosts, run inside an allocation, or use --launcher-args",
+        ));
+    }
+    let nodes = request.supervision.nodes.as_ref().map_or(1, |nodes| *nodes.end());
+    let slots = known_slots(request, &Host::default());
+    check_ranks(u64::from(nodes) * u64::from(slots.unwrap_or(1)))?;
+    Ok(Placement::Anywhere { nodes, slots })
+}
+
+/// Settles the request's hosts, and places the job on them.
+pub(crate) fn on_hosts(request: &mut Request, caller: &Caller) -> Result<Placement, Error> {
+    let joined = request.supervision.join.is_some();
+    if request.hosts.is_empty() {
+        request.hosts = vec![Host::named("localhost")];
+    }
+    filter(request)?;
+    if joined {
+        take_own_name(request, caller);
+    } else {
+        keep_enough(request)?;
+    }
+    let counted = |host: &Host| {
+        let mut counted = host.clone();
+        counted.slots = known_slots(request, host);
+        counted
+    };
+    let hosts: Vec<Host> = request.hosts.iter().map(counted).collect();
+    hostlist::check_size(&hosts)?;
+    Ok(Placement::Hosts(hosts))
+}
+
+/// Its peers cannot tell one `localhost` from another.
+fn take_own_name(request: &mut Request, caller: &Caller) {
+    if let [host] = request.hosts.as_mut_slice()
+        && host.name == "localhost"
+    {
+        host.name.clone_from(&caller.hostname);
+        for by_host in [&mut request.chosen_slots, &mut request.excluded_slots] {
+            if let Some(slots) = by_host.remove("localhost") {
+                by_host.insert(caller.hostname.clone(), slots);
+            }
+        }
+    }
+}
+
+/// Drops the hosts beyond `--num-nodes`, unless they could be of use as spares.
+fn keep_enough(request: &mut Request) -> Result<(), Error> {
+    let Some(nodes) = &request.supervision.nodes else { return Ok(()) };
+    let (least, most) = (*nodes.start() as usize, *nodes.end() as usize);
+    if request.hosts.len() < least {
+        let hosts = launch_runner_core::hostlist::fold(request.hosts.iter().map(|host| &host.name));
+        let found = request.hosts.len();
+        return Err(Error::usage(format!(
+            "--num-nodes asks for {least} hosts, but the job has only {found}: {hosts}"
+        ))
+        .hint("name more with --hosts or --hostfile, or let --launcher slurm find them"));
+    }
+    if least == most && request.supervision.max_restarts == 0 {
+        request.hosts.truncate(most);
+    }
+    Ok(())
+}
+
+pub(crate) fn check_ranks(ranks: u64) -> Result<u32, Error> {
+    u32::try_from(ranks).ok().filter(|_| ranks <= MAX_RANKS).ok_or_else(|| {
+        Error::usage(format!("{ranks} ranks are over the limit of {MAX_RANKS} ranks"))
+            .hint("use fewer hosts, or fewer ranks on each")
+    })
+}
+
+/// A host's count of ranks, where it does not depend on what the host has.
+pub(crate) fn known_slots(request: &Request, host: &Host) -> Option<u32> {
+    if request.excluded_slots.contains_key(&host.name) {
+        return None;
+    }
+    let chosen = request.chosen_slots.get(&host.name).map(|slots| count(slots));
+    match request.slots {
+        Some(Slots::Exactly(ranks)) => Some(chosen.map_or(ranks, |chosen| chosen.min(ranks))),
+        Some(_) => chosen,
+        None => chosen.or(host.slots),
+    }
+}
+
+/// The slots that a filter left to a host, if it took any away.
+pub(crate) fn chosen_slots(
+    request: &Request,
+    host: &Host,
+    facts: &HostFacts,
+) -> Result<Option<Vec<u32>>, Error> {
+    let Some(excluded) = request.excluded_slots.get(&host.name) else {
+        return Ok(request.chosen_slots.get(&host.name).cloned());
+    };
+    let all = match (count(&facts.devices), request.slots) {
+        (0, Some(Slots::Exactly(ranks))) => ranks,
+        (devices, _) => devices.max(1),
+    };
+    filter::remaining(excluded, all).map(Some)
+}
+
+/// A host's count of ranks.
+pub(crate) fn slots(request: &Request, host: &Host, facts: &HostFacts) -> Result<u32, Error> {
+    if let Some(known) = known_slots(request, host) {
+        return Ok(known);
+    }
+    let (devices, cpus) = (count(&facts.devices), facts.cpu_count.max(1));
+    match (chosen_slots(request, host, facts)?, request.slots) {
+        (Some(left), Some(Slots::Exactly(ranks))) => Ok(count(&left).min(ranks)),
+        (Some(left), _) => Ok(count(&left)),
+        (None, Some(Slots::Cpus)) => Ok(cpus),
+        _ if devices > 0 => Ok(devices),
+        (None, Some(Slots::AcceleratorsElseCpus)) => Ok(cpus),
+        (None, Some(Slots::AcceleratorsElseNumaNodes)) => {
+            let nodes: BTreeSet<_> = facts.cpus.iter().map(|cpu| cpu.numa_node).collect();
+            Ok(count(&Vec::from_iter(nodes)).max(1))
+        }
+        (None, Some(Slots::Accelerators)) => Err(Error::cluster("no accelerator was found")
+            .hint("check the device mask there, or give the number of ranks")),
+        (None, _) => Ok(1),
+    }
+}
+
+fn count<T>(items: &[T]) -> u32 {
+    items.len().try_into().unwrap_or(u32::MAX)
+}

@@ -1,0 +1,123 @@
+//! The processes of one host, before and after its frameworks shape them.
+
+use launch_cluster::binding::{self, Share};
+use launch_cluster::devices;
+use launch_frameworks::{Layout, LayoutHost};
+use launch_runner_core::Error;
+use launch_runner_core::env::Edits;
+use launch_runner_core::process::{HostPlan, ProcessSpec};
+use launch_runner_core::rank::Place;
+
+use super::JobPlanner;
+use super::slurm::Step;
+use crate::Bind;
+
+/// One attempt, with what its hosts share worked out once.
+pub(super) struct Attempt<'a> {
+    planner: &'a JobPlanner,
+    layout: Layout<'a>,
+    step: Option<Step>,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(planner: &'a JobPlanner, layout: Layout<'a>) -> Self {
+        let step = layout.in_slurm_step.then(|| Step::new(&layout, planner.cpus_per_task));
+        Self { planner, layout, step }
+    }
+
+    pub fn host_plan(&self, index: usize) -> Result<HostPlan, Error> {
+        let layout = &self.layout;
+        let host = layout.hosts.get(index);
+        let host = host.ok_or_else(|| Error::cluster(format!("the job has no host {index}")))?;
+        let argv = self.planner.command.argv(host.facts);
+        let shared = self.host_variables(host, index);
+        let mut plan = HostPlan::default();
+        let mut shares = self.shares(host, &mut plan.warnings).into_iter();
+
+        let mut place = Place::default();
+        place.world_size = layout.world_size;
+        place.local_size = host.slots;
+        // Both fit: a job with more hosts than that has been refused.
+        (place.host, place.hosts) = (index as u32, layout.hosts.len() as u32);
+        (place.master_addr, place.master_port) = (&layout.master_addr, &layout.master_port);
+        (place.job_id, place.attempt) = (&layout.job_id, layout.attempt);
+        plan.processes.reserve(host.slots as usize);
+        for local_rank in 0..host.slots {
+            (place.rank, place.local_rank) = (host.first_rank + local_rank, local_rank);
+            let mut process = ProcessSpec::default();
+            (process.rank, process.local_rank) = (Some(place.rank), local_rank);
+            process.argv.clone_from(&argv);
+            process.env = place.variables();
+            if self.step.is_some() {
+                Step::task_variables(&place, &mut process.env);
+            }
+            process.env.extend(&shared);
+            if let Some(share) = shares.next() {
+                (process.cpus, process.memory_nodes) = (share.cpus, share.memory_nodes);
+            }
+            process.env.fill("OMP_NUM_THREADS", self.threads(host, &process.cpus));
+            plan.processes.push(process);
+        }
+        for framework in &self.planner.request.frameworks {
+            framework.apply(layout, index, &mut plan)?;
+        }
+        Ok(plan)
+    }
+
+    /// The variables that all ranks of a host have in common.
+    fn host_variables(&self, host: &LayoutHost<'_>, index: usize) -> Edits {
+        let request = &self.planner.request;
+        let listed = &self.planner.host(host.listed_at).name;
+        let is_filtered = request.chosen_slots.contains_key(listed)
+            || request.excluded_slots.contains_key(listed);
+        let mut env = Edits::default();
+        if is_filtered {
+            env = devices::mask(host.facts.vendor, &host.devices);
+        }
+        if let Some(step) = &self.step {
+            step.host_variables(host, index, &mut env);
+        }
+        let chosen = !request.interfaces.is_empty();
+        // Left alone, Gloo uses the address of the host's name, which is often 127.0.1.1.
+        if !host.interface.is_empty() && (chosen || self.layout.hosts.len() > 1) {
+            env.fill("GLOO_SOCKET_IFNAME", &host.interface);
+        }
+        if !host.interface.is_empty() && chosen {
+            env.fill("NCCL_SOCKET_IFNAME", &host.interface);
+            env.fill("HCCL_SOCKET_IFNAME", &host.interface);
+        }
+        env
+    }
+
+    /// Each rank's CPUs and memory, or nothing where ranks are not bound.
+    fn shares(&self, host: &LayoutHost<'_>, warnings: &mut Vec<String>) -> Vec<Share> {
+        let split = match self.planner.request.bind {
+            Bind::Cores if !self.layout.dry_run => binding::cores,
+            Bind::Numa if !self.layout.dry_run => binding::numa,
+            _ => return Vec::new(),
+        };
+        if host.facts.cpus.is_empty() {
+            warnings.push(format!("{}: --bind has no effect: its CPUs are not known", host.name));
+            return Vec::new();
+        }
+        let numa_node = |local_rank: usize| {
+            let id = host.devices.get(local_rank)?;
+            host.facts.devices.iter().find(|device| device.id == *id)?.numa_node
+        };
+        split(&host.facts.cpus, &(0..host.slots as usize).map(numa_node).collect::<Vec<_>>())
+    }
+
+    /// A rank's share of the CPUs that the job has on its host.
+    fn threads(&self, host: &LayoutHost<'_>, bound_to: &[u32]) -> String {
+        if self.layout.dry_run {
+            return format!("<{}:threads>", host.name.trim_matches(['<', '>']));
+        }
+        let even = (host.facts.cpu_count / host.slots.max(1)) as usize;
+        let threads = match self.planner.request.bind {
+            _ if bound_to.is_empty() => even,
+            Bind::Cores => bound_to.len(),
+            _ => even.min(bound_to.len()),
+        };
+        threads.max(1).to_string()
+    }
+}

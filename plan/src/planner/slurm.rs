@@ -1,0 +1,66 @@
+//! Slurm's task variables, as if `srun` had started each rank and not one agent for all of them.
+
+use launch_frameworks::{Layout, LayoutHost};
+use launch_runner_core::env::Edits;
+use launch_runner_core::rank::Place;
+
+pub(super) const CPUS_PER_TASK: &str = "SLURM_CPUS_PER_TASK";
+
+/// Every rank holds a copy of each list, so a longer one is left out to keep memory linear.
+const LONGEST_LIST: usize = 4096;
+
+/// The variables that describe a whole step.
+pub(super) struct Step {
+    variables: Edits,
+    cpus_per_task: Option<u32>,
+    agent_per_rank: bool,
+}
+
+impl Step {
+    pub fn new(layout: &Layout<'_>, cpus_per_task: Option<u32>) -> Self {
+        let mut variables = Edits::default();
+        for name in ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"] {
+            variables.set(name, layout.world_size.to_string());
+        }
+        for name in ["SLURM_NNODES", "SLURM_STEP_NUM_NODES"] {
+            variables.set(name, layout.hosts.len().to_string());
+        }
+        let runs = layout.hosts.chunk_by(|a, b| a.slots == b.slots).filter_map(|run| match run {
+            [] => None,
+            [host] => Some(host.slots.to_string()),
+            [host, ..] => Some(format!("{}(x{})", host.slots, run.len())),
+        });
+        let tasks: Vec<String> = runs.collect();
+        set_list(&mut variables, "SLURM_TASKS_PER_NODE", &tasks);
+        set_list(&mut variables, "SLURM_STEP_TASKS_PER_NODE", &tasks);
+        // It would be the agent's.
+        variables.unset("SLURM_TASK_PID");
+        Self { variables, cpus_per_task, agent_per_rank: layout.mpi }
+    }
+
+    pub fn host_variables(&self, host: &LayoutHost<'_>, index: usize, env: &mut Edits) {
+        env.set("SLURM_NODEID", index.to_string());
+        env.set("SLURM_NTASKS_PER_NODE", host.slots.to_string());
+        let ranks = (host.first_rank..host.first_rank + host.slots).map(|rank| rank.to_string());
+        set_list(env, "SLURM_GTIDS", &ranks.collect::<Vec<_>>());
+        env.extend(&self.variables);
+        let agents: Option<u32> =
+            host.facts.variables.get(CPUS_PER_TASK).and_then(|n| n.parse().ok());
+        let sharers = if self.agent_per_rank { 1 } else { host.slots.max(1) };
+        if let Some(cpus) = self.cpus_per_task.or(agents.map(|cpus| cpus / sharers)) {
+            env.set(CPUS_PER_TASK, cpus.max(1).to_string());
+        }
+    }
+
+    pub fn task_variables(place: &Place<'_>, env: &mut Edits) {
+        env.set("SLURM_PROCID", place.rank.to_string());
+        env.set("SLURM_LOCALID", place.local_rank.to_string());
+    }
+}
+
+fn set_list(env: &mut Edits, name: &'static str, items: &[String]) {
+    match items.join(",") {
+        list if list.len() <= LONGEST_LIST => env.set(name, list),
+        _ => env.unset(name),
+    }
+}

@@ -1,0 +1,157 @@
+//! The command line of a rank, and what a host must have to run it.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use launch_runner_core::facts::HostFacts;
+use launch_runner_core::process::Need;
+
+use crate::site::Site;
+use crate::{Caller, Program, Request};
+
+const PYTHONS: [&str; 2] = ["python", "python3"];
+
+/// A request's program, with what the caller's machine can say about it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct CommandLine {
+    /// The directory to run in, absolute or under `~`.
+    pub cwd: PathBuf,
+    /// The Pythons to try, if the program needs one.
+    pythons: Vec<OsString>,
+    program: Program,
+    args: Vec<OsString>,
+}
+
+impl CommandLine {
+    pub fn new(request: &Request, caller: &Caller, site: &Site) -> Self {
+        let cwd = match &request.cwd {
+            Some(folder) if folder.starts_with("~") => folder.join(""),
+            Some(folder) => caller.cwd.join(folder).components().collect(),
+            None => caller.cwd.clone(),
+        };
+        let locate = |path: &OsString| locate(Path::new(path), &cwd, request, caller);
+        let program = match &request.program {
+            Program::Script(path) => Program::Script(locate(path)),
+            Program::Executable(path) if has_slash(path) => Program::Executable(locate(path)),
+            other => other.clone(),
+        };
+        let pythons = match (&program, &request.python) {
+            (Program::None | Program::Executable(_), _) => Vec::new(),
+            (_, Some(path)) if has_slash(path) => vec![locate(path)],
+            (_, name) => {
+                let names = name.clone().map_or(PYTHONS.map(Into::into).to_vec(), |n| vec![n]);
+                pythons(names, request, caller, site)
+            }
+        };
+        Self { cwd, pythons, program, args: request.args.clone() }
+    }
+
+    /// What must be on each host. [`argv`](Self::argv) reads the answers in this order.
+    pub fn needs(&self) -> Vec<Need> {
+        let python = Need::Executable(self.pythons.clone());
+        match &self.program {
+            Program::None => Vec::new(),
+            Program::Script(path) => vec![python, Need::File(path.clone())],
+            Program::Module(_) => vec![python],
+            Program::Executable(path) if has_slash(path) => {
+                vec![Need::Executable(vec![path.clone()])]
+            }
+            // As with srun and mpirun, the working directory comes after PATH.
+            Program::Executable(name) => vec![Need::Executable(vec![name.clone(), here(name)])],
+        }
+    }
+
+    /// The command line on a host. With no facts it is the caller's best guess.
+    pub fn argv(&self, facts: &HostFacts) -> Vec<OsString> {
+        let found = |need: usize, typed: &OsString| facts.found.get(need).unwrap_or(typed).clone();
+        let python = self.pythons.first().map(|first| found(0, first)).unwrap_or_default();
+        let under_home = |path: &OsString| Path::new(path).starts_with("~");
+        let mut argv = match &self.program {
+            Program::None => Vec::new(),
+            Program::Script(path) if under_home(path) => vec![python, "-u".into(), found(1, path)],
+            Program::Script(path) => vec![python, "-u".into(), path.clone()],
+            Program::Module(name) => vec![python, "-u".into(), "-m".into(), name.clone()],
+            Program::Executable(path) if under_home(path) => vec![found(0, path)],
+            Program::Executable(path) if has_slash(path) => vec![path.clone()],
+            Program::Executable(name) => {
+                let cwd = Path::new(&facts.cwd);
+                let is_here =
+                    cwd.is_absolute() && cwd.join(found(0, &"/".into())) == cwd.join(name);
+                vec![if is_here { here(name) } else { name.clone() }]
+            }
+        };
+        argv.extend_from_slice(&self.args);
+        argv
+    }
+
+    /// The command line where no host is asked, so the caller's files stand for theirs.
+    pub fn argv_unchecked(&self, caller: &Caller) -> Vec<OsString> {
+        let mut facts = HostFacts::default();
+        facts.cwd = caller.path(&self.cwd).into();
+        let at_home = |path: &OsString| match Path::new(path) {
+            path if path.starts_with("~") => caller.path(path).into(),
+            path => path.into(),
+        };
+        facts.found = match &self.program {
+            Program::Executable(name) if !has_slash(name) => {
+                let local = Path::new(&facts.cwd).join(name);
+                let is_here =
+                    local.is_file() && on_path(std::slice::from_ref(name), caller).is_none();
+                is_here.then(|| local.into()).into_iter().collect()
+            }
+            Program::Executable(path) => vec![at_home(path)],
+            Program::Script(path) => {
+                self.pythons.iter().take(1).chain([path]).map(at_home).collect()
+            }
+            _ => self.pythons.iter().take(1).map(at_home).collect(),
+        };
+        self.argv(&facts)
+    }
+}
+
+fn has_slash(word: &OsStr) -> bool {
+    word.as_bytes().contains(&b'/')
+}
+
+fn here(name: &OsStr) -> OsString {
+    Path::new(".").join(name).into()
+}
+
+/// The path by which the hosts find a file that the user named.
+fn locate(path: &Path, cwd: &Path, request: &Request, caller: &Caller) -> OsString {
+    let typed_here = caller.cwd.join(path);
+    if let Some(folder) = &request.supervision.sync {
+        // It must lead into each host's copy.
+        return match typed_here.strip_prefix(folder) {
+            Ok(inside) if inside != path => here(inside.as_os_str()),
+            _ => path.into(),
+        };
+    }
+    // A relative path starts at --cwd, unless it plainly was meant from where it was typed.
+    if request.cwd.is_some() && cwd.is_dir() && !cwd.join(path).exists() && typed_here.exists() {
+        return typed_here.into();
+    }
+    if path.as_os_str().as_bytes().starts_with(b"-") { here(path.as_os_str()) } else { path.into() }
+}
+
+fn pythons(names: Vec<OsString>, request: &Request, caller: &Caller, site: &Site) -> Vec<OsString> {
+    if site.in_image || request.setup.is_some() {
+        return names;
+    }
+    match on_path(&names, caller) {
+        // Hosts that lack the caller's files may well lack its Python.
+        Some(path) if request.supervision.sync.is_some() => [vec![path], names].concat(),
+        Some(path) => vec![path],
+        None => names,
+    }
+}
+
+/// The first folder of the caller's `PATH` that has any of `names` decides. Links stay as they
+/// are, since a virtual environment's Python is one.
+fn on_path(names: &[OsString], caller: &Caller) -> Option<OsString> {
+    std::env::split_paths(caller.var_os("PATH")?).find_map(|folder| {
+        let folder = caller.cwd.join(folder);
+        names.iter().find_map(|name| which::which(folder.join(name)).ok()).map(Into::into)
+    })
+}

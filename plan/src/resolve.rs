@@ -1,0 +1,134 @@
+//! From a request to a backend, a job and a planner.
+
+use std::sync::Arc;
+
+use launch_cluster::discover::Source;
+use launch_cluster::network::Interfaces;
+use launch_runner_core::roster::Planner;
+use launch_runner_core::{Error, Job, Mpi, Runner};
+
+use crate::forward::Forwarding;
+use crate::planner::JobPlanner;
+use crate::program::CommandLine;
+use crate::site::{Site, is_here, is_loopback};
+use crate::{Caller, Request, direct, nested, peers, placement};
+
+/// A request with its backend chosen and its hosts known.
+#[non_exhaustive]
+pub struct Resolved {
+    /// The backend.
+    pub runner: Arc<dyn Runner>,
+    /// Where the job runs. It has a program only under `--direct`: a supervisor puts in its agent.
+    pub job: Job,
+    /// What each host runs.
+    pub planner: Arc<dyn Planner>,
+    /// The same, before it is shared with other instances on this host.
+    pub(crate) whole: Arc<JobPlanner>,
+    /// The request, with discovered hosts and filters applied.
+    pub request: Request,
+}
+
+/// Discovers hosts, chooses the backend among those that `find` knows by name, and refuses what
+/// that backend cannot do. Contacts no host.
+pub fn resolve(
+    mut request: Request,
+    caller: &Caller,
+    find: impl Fn(&str) -> Result<Arc<dyn Runner>, Error>,
+) -> Result<Resolved, Error> {
+    nested::refuse(&request)?;
+    peers::detect(&mut request, caller)?;
+    let runner = find_hosts_and_runner(&mut request, caller, find)?;
+    refuse_unsupported(&request, &*runner)?;
+
+    let capabilities = runner.capabilities();
+    let placement = if request.hosts.is_empty() && capabilities.chooses_hosts {
+        placement::anywhere(&request)?
+    } else {
+        placement::on_hosts(&mut request, caller)?
+    };
+    if request.direct {
+        direct::refuse_supervision(&request)?;
+    }
+    let mut job = Job::placed("", placement);
+    job.launcher_args.clone_from(&request.launcher_args);
+    job.ssh_port = request.ssh_port;
+    job.keep_connections = request.keep_connections;
+    job.mpi = request.mpi;
+
+    let all_here = !request.hosts.is_empty() && request.hosts.iter().all(|h| is_here(h, caller));
+    let in_callers_step = capabilities.local_only
+        && ["SLURM_STEP_ID", "SLURM_PROCID"].iter().all(|name| caller.var(name).is_some());
+    let site = Site {
+        capabilities,
+        only_here: capabilities.local_only || (all_here && !capabilities.scheduler_steps),
+        in_image: !request.supervision.wrap.is_empty() || runner.uses_image(&job),
+        in_slurm_step: capabilities.scheduler_steps || (in_callers_step && !request.direct),
+    };
+    let forwarding = Forwarding::new(&request, caller, &site);
+    job.withheld.clone_from(&forwarding.withheld);
+    let command = CommandLine::new(&request, caller, &site);
+    let interfaces = Interfaces::parse(&request.interfaces)?;
+    if request.direct {
+        direct::fill(&mut job, &request, caller, &site, &command, &forwarding);
+        runner.validate_args(&job)?;
+    } else if !request.interfaces.is_empty() {
+        request.supervision.head_addresses = interfaces.own_addresses()?;
+    }
+    let whole = Arc::new(JobPlanner::new(&request, caller, site, command, &forwarding, interfaces));
+    let planner = peers::share_nodes(whole.clone(), &request);
+    Ok(Resolved { runner, job, planner, whole, request })
+}
+
+fn find_hosts_and_runner(
+    request: &mut Request,
+    caller: &Caller,
+    find: impl Fn(&str) -> Result<Arc<dyn Runner>, Error>,
+) -> Result<Arc<dyn Runner>, Error> {
+    let named = request.launcher.as_deref().map(&find).transpose()?;
+    if request.supervision.join.is_some() {
+        return match named {
+            Some(runner) if !runner.capabilities().local_only => Err(Error::usage(format!(
+                "--launcher {} cannot be used in a joined job",
+                runner.name()
+            ))
+            .hint("leave it out: each instance starts only its own host's ranks")),
+            _ => find("local"),
+        };
+    }
+    let stays_local = match &named {
+        Some(runner) => runner.capabilities().local_only,
+        None => !request.hosts.is_empty() && request.hosts.iter().all(|h| is_loopback(&h.name)),
+    };
+    let scheduler_job = Source::detect(&caller.env).filter(|_| !stays_local);
+    if let Some(source) = &scheduler_job {
+        placement::discover(request, source, caller)?;
+    }
+    if !request.hosts.is_empty() {
+        placement::filter(request)?;
+    }
+    let is_plainly_here = |host| request.ssh_port.is_none() && is_here(host, caller);
+    match named {
+        Some(runner) => Ok(runner),
+        None if scheduler_job == Some(Source::Slurm) => find("slurm"),
+        None if request.hosts.iter().all(is_plainly_here) => find("local"),
+        None => find("ssh"),
+    }
+}
+
+fn refuse_unsupported(request: &Request, runner: &dyn Runner) -> Result<(), Error> {
+    let can = runner.capabilities();
+    let has_user = request.hosts.iter().any(|host| host.user.is_some());
+    let refused = [
+        (request.ssh_port.is_some() && !can.ssh_port, "--ssh-port"),
+        (request.keep_connections.is_some() && !can.keep_connections, "--keep-connections"),
+        (request.mpi && can.mpi == Mpi::Never, "--mpi"),
+        (has_user && !can.remote_user, "user@host"),
+    ];
+    match refused.iter().find(|(is_refused, _)| *is_refused) {
+        Some((_, option)) => {
+            Err(Error::usage(format!("{option} cannot be used with --launcher {}", runner.name()))
+                .hint("leave it out, or choose a backend that has it: see `launch runners`"))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,166 @@
+//! The settings file.
+
+use std::ffi::OsString;
+use std::ops::Range;
+use std::path::Path;
+
+use clap::{Arg, ValueHint};
+use launch_runner_core::Error;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{DEFINITION, Setting, adds_up, long, option, spell};
+
+/// How alike two names must be for one to be suggested for the other.
+const ALIKE: f64 = 0.75;
+
+/// The settings at the top of the file, and then those of `profile`. Every profile is checked.
+pub(super) fn layers(
+    text: &str,
+    path: &Path,
+    profile: Option<&str>,
+) -> Result<Vec<Vec<Setting>>, Error> {
+    let line_starts = text.match_indices('\n').map(|(at, _)| at + 1).collect();
+    let file = File { path, line_starts };
+    let top = DeTable::parse(text).map_err(|error| {
+        Error::usage(error.message().trim_end())
+            .at(file.place(error.span().unwrap_or_default()))
+            .hint("the file is TOML, where text is quoted: launcher = \"slurm\"")
+    })?;
+    let (tables, plain): (Vec<_>, Vec<_>) = in_order(top.get_ref())
+        .into_iter()
+        .partition(|(key, value)| names_profiles(key.get_ref()) && value.get_ref().is_table());
+    let mut layers = vec![file.settings(plain)?];
+    let mut names = Vec::new();
+    for (name, value) in tables.iter().filter_map(|(_, all)| all.get_ref().as_table()).flatten() {
+        let table = value.get_ref().as_table().ok_or_else(|| {
+            Error::usage("a profile needs a name")
+                .at(file.place(name.span()))
+                .hint("start it with a line such as [profile.big]")
+        })?;
+        let settings = file.settings(in_order(table))?;
+        names.push(name.get_ref().as_ref());
+        layers.extend((profile == Some(name.get_ref())).then_some(settings));
+    }
+    match profile {
+        Some(name) if !names.contains(&name) => {
+            Err(Error::usage(format!("there is no profile {name}")).at(path.display()).hint(
+                match names.is_empty() {
+                    true => format!("add a table [profile.{name}]"),
+                    false => format!("it has {}", names.join(", ")),
+                },
+            ))
+        }
+        _ => Ok(layers),
+    }
+}
+
+type Entry<'a, 'i> = (&'a Spanned<std::borrow::Cow<'i, str>>, &'a Spanned<DeValue<'i>>);
+
+fn in_order<'a, 'i>(table: &'a DeTable<'i>) -> Vec<Entry<'a, 'i>> {
+    let mut entries: Vec<_> = table.iter().collect();
+    entries.sort_by_key(|(key, _)| key.span().start);
+    entries
+}
+
+fn names_profiles(key: &str) -> bool {
+    key.eq_ignore_ascii_case("profile") || key.eq_ignore_ascii_case("profiles")
+}
+
+struct File<'a> {
+    path: &'a Path,
+    /// Where each line but the first begins.
+    line_starts: Vec<usize>,
+}
+
+impl File<'_> {
+    fn place(&self, span: Range<usize>) -> String {
+        let line = self.line_starts.partition_point(|start| *start <= span.start) + 1;
+        format!("{}:{line}", self.path.display())
+    }
+
+    fn settings(&self, entries: Vec<Entry<'_, '_>>) -> Result<Vec<Setting>, Error> {
+        let setting = |(key, value): Entry<'_, '_>| {
+            let place = self.place(key.span());
+            let read = known(key.get_ref()).and_then(|option| {
+                let values = values(option, value.get_ref())?;
+                let spelt = values.iter().map(|value| spell(option, &self.located(option, value)));
+                Ok((option, spelt.collect::<Result<Vec<_>, _>>()?.concat()))
+            });
+            let (option, arguments) = read.map_err(|error| error.at(&place))?;
+            Ok(Setting { option, arguments, place })
+        };
+        entries.into_iter().map(setting).collect()
+    }
+
+    /// A relative path starts at the file's own folder.
+    fn located(&self, option: &Arg, value: &str) -> OsString {
+        let is_path = matches!(option.get_value_hint(), ValueHint::FilePath | ValueHint::DirPath);
+        match self.path.parent() {
+            Some(folder) if is_path && !Path::new(value).starts_with("~") => {
+                folder.join(value).into()
+            }
+            _ => value.into(),
+        }
+    }
+}
+
+fn known(key: &str) -> Result<&'static Arg, Error> {
+    match option(key) {
+        Some(option) if matches!(long(option), "config" | "profile") => {
+            let name = long(option);
+            Err(Error::usage(format!("{name} cannot be set in the settings file"))
+                .hint(format!("pass --{name}, or set LAUNCH_{}", name.to_ascii_uppercase())))
+        }
+        Some(option) => Ok(option),
+        None => {
+            let spelt: String =
+                key.to_ascii_lowercase().replace('_', "-").chars().take(64).collect();
+            let names = DEFINITION.get_arguments().filter_map(Arg::get_long);
+            let scored = names.map(|name| (strsim::jaro_winkler(&spelt, name), name));
+            let hint = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+                Some((score, name)) if score >= ALIKE => format!("did you mean `{name}`?"),
+                _ => "the keys are the long options of `launch --help`".to_owned(),
+            };
+            Err(Error::usage(format!("unknown key `{}`", key.escape_debug())).hint(hint))
+        }
+    }
+}
+
+/// A value as it would be typed, once for each time that the option is given.
+fn values(option: &Arg, value: &DeValue<'_>) -> Result<Vec<String>, Error> {
+    let name = long(option);
+    let wrong = |value: &DeValue<'_>| {
+        let help = option.get_help().map(ToString::to_string).unwrap_or_default();
+        Error::usage(format!("{name} does not take this {}", value.type_str()))
+            .hint(format!("--{name}: {help}"))
+    };
+    let scalar = |value: &DeValue<'_>| match value {
+        DeValue::String(text) => Ok(text.to_string()),
+        DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
+            .map(|number| number.to_string())
+            .map_err(|_| wrong(value)),
+        DeValue::Float(number) => Ok(number.as_str().to_owned()),
+        DeValue::Boolean(on) if name == "env" || !option.get_action().takes_values() => {
+            Ok(on.to_string())
+        }
+        _ => Err(wrong(value)),
+    };
+    match value {
+        DeValue::Table(table) if name == "env" => (in_order(table).into_iter())
+            .map(|(key, value)| Ok(format!("{}={}", key.get_ref(), scalar(value.get_ref())?)))
+            .collect(),
+        DeValue::Array(items) => {
+            let items = items.iter().map(|item| scalar(item.get_ref()));
+            let items: Vec<String> = items.collect::<Result<_, _>>()?;
+            match name {
+                _ if adds_up(option) => Ok(items),
+                "hosts" | "interface" | "show" => Ok(vec![items.join(",")]),
+                "include" | "exclude" => Ok(vec![items.join("@")]),
+                "launcher-args" | "wrap" => Ok(vec![shell_words::join(items)]),
+                _ => Err(wrong(value)),
+            }
+        }
+        _ => Ok(vec![scalar(value)?]),
+    }
+}

@@ -1,0 +1,175 @@
+//! Options that come from `launch.toml` and from `LAUNCH_*` variables.
+//!
+//! A setting is an option under another spelling, so each becomes an argument for the one parser.
+//! Flags win over variables, which win over the profile, which wins over the rest of the file.
+
+mod file;
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command};
+use launch_runner_core::Error;
+
+use crate::Caller;
+use crate::options::RunOptions;
+
+const PREFIX: &str = "LAUNCH_";
+const DEFAULT_FILE: &str = "launch.toml";
+
+static DEFINITION: LazyLock<Command> =
+    LazyLock::new(|| RunOptions::augment_args(Command::new("launch")));
+
+/// One option, as one layer gives it.
+#[derive(Debug)]
+struct Setting {
+    option: &'static Arg,
+    /// Empty for a switch that is off.
+    arguments: Vec<OsString>,
+    /// The variable, or the file and line.
+    place: String,
+}
+
+/// The arguments to put before those that were `typed` for `command`.
+///
+/// A command takes settings if it has `--profile`, and then only for the options that it shares
+/// with `launch run`.
+pub fn arguments(
+    command: &Command,
+    typed: &ArgMatches,
+    caller: &Caller,
+) -> Result<Vec<OsString>, Error> {
+    if !command.get_arguments().any(|option| option.get_id() == "profile") {
+        return Ok(Vec::new());
+    }
+    let mut layers = file_layers(typed, caller)?;
+    layers.push(variables(caller)?);
+
+    let was_typed = |option: &&Arg| {
+        typed.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine)
+    };
+    let mut decided: Vec<&Arg> = command.get_arguments().filter(was_typed).collect();
+    let mut kept = Vec::new();
+    for layer in layers.into_iter().rev() {
+        check_conflicts(&layer)?;
+        let is_open = |setting: &Setting| {
+            let same = |other: &Arg| other.get_id() == setting.option.get_id();
+            let replaces = |other: &&Arg| {
+                (same(other) && !adds_up(setting.option)) || conflict(other, setting.option)
+            };
+            let heading = setting.option.get_help_heading();
+            command.get_arguments().any(|own| same(own) && own.get_help_heading() == heading)
+                && !decided.iter().any(replaces)
+        };
+        let layer: Vec<_> = layer.into_iter().filter(is_open).collect();
+        decided.extend(layer.iter().map(|setting| setting.option));
+        kept.push(layer);
+    }
+    Ok(kept.into_iter().rev().flatten().flat_map(|setting| setting.arguments).collect())
+}
+
+/// Whether the variable `name` is a setting. A rank's own `LAUNCH_JOB_ID` is not.
+pub(crate) fn is_variable(name: &str) -> bool {
+    name.strip_prefix(PREFIX).and_then(option).is_some()
+}
+
+/// The option that `key` spells, with `-` or `_` and in any case.
+fn option(key: &str) -> Option<&'static Arg> {
+    let long = key.to_ascii_lowercase().replace('_', "-");
+    DEFINITION.get_arguments().find(|option| option.get_long() == Some(&long))
+}
+
+fn long(option: &Arg) -> &str {
+    option.get_long().unwrap_or_default()
+}
+
+fn adds_up(option: &Arg) -> bool {
+    matches!(option.get_action(), ArgAction::Append)
+}
+
+fn conflict(a: &Arg, b: &Arg) -> bool {
+    let declares = |a: &Arg, b: &Arg| {
+        option(long(a)).is_some_and(|a| {
+            DEFINITION.get_arg_conflicts_with(a).iter().any(|other| other.get_id() == b.get_id())
+        })
+    };
+    declares(a, b) || declares(b, a)
+}
+
+fn check_conflicts(layer: &[Setting]) -> Result<(), Error> {
+    let on = || layer.iter().filter(|setting| !setting.arguments.is_empty());
+    for (index, later) in on().enumerate() {
+        let clashes = |earlier: &&Setting| {
+            earlier.option.get_id() == later.option.get_id()
+                || conflict(earlier.option, later.option)
+        };
+        if let Some(earlier) = on().take(index).find(clashes) {
+            let (first, second) = (long(earlier.option), long(later.option));
+            return Err(Error::usage(format!("{second} cannot be set beside {first}"))
+                .at(&later.place)
+                .hint(format!("remove it, or the one at {}", earlier.place)));
+        }
+    }
+    Ok(())
+}
+
+fn variables(caller: &Caller) -> Result<Vec<Setting>, Error> {
+    let setting = |(name, value): (&OsString, &OsString)| {
+        let name = name.to_str().filter(|_| !value.is_empty())?;
+        let option = option(name.strip_prefix(PREFIX)?)?;
+        let arguments = spell(option, value).map_err(|error| error.at(name));
+        Some(arguments.map(|arguments| Setting { option, arguments, place: name.to_owned() }))
+    };
+    caller.env.iter().filter_map(setting).collect()
+}
+
+/// The settings of the file, and then those of the chosen profile.
+fn file_layers(typed: &ArgMatches, caller: &Caller) -> Result<Vec<Vec<Setting>>, Error> {
+    let chosen = |id: &str, variable: &str| {
+        let flag = typed.try_get_raw(id).ok().flatten().and_then(|mut values| values.next_back());
+        flag.or(caller.var_os(variable))
+    };
+    let profile = chosen("profile", "LAUNCH_PROFILE").map(OsStr::to_string_lossy);
+    let path = match (chosen("config", "LAUNCH_CONFIG"), &profile) {
+        (Some(path), _) => PathBuf::from(path),
+        _ if caller.cwd.join(DEFAULT_FILE).symlink_metadata().is_ok() => DEFAULT_FILE.into(),
+        (None, None) => return Ok(Vec::new()),
+        (None, Some(name)) => {
+            return Err(Error::usage(format!(
+                "there is no {DEFAULT_FILE} here for profile {name}"
+            ))
+            .hint("name the settings file with --config"));
+        }
+    };
+    file::layers(&launch_cluster::text::read(caller.path(&path))?, &path, profile.as_deref())
+}
+
+/// The arguments that give `option` this value, which is checked here while its place is known.
+fn spell(option: &Arg, value: &OsStr) -> Result<Vec<OsString>, Error> {
+    let mut flag = OsString::from(format!("--{}", long(option)));
+    if !option.get_action().takes_values() {
+        let times = match value.to_string_lossy().trim().to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" => Some(1),
+            "false" | "no" | "off" => Some(0),
+            number => number.parse::<u8>().ok(),
+        };
+        let refusal = || Error::usage(format!("{} is true or false", long(option)));
+        return Ok(vec![flag; times.ok_or_else(refusal)?.into()]);
+    }
+    flag.push("=");
+    flag.push(value);
+    let alone = Arg::new("value")
+        .long(long(option).to_owned())
+        .ignore_case(option.is_ignore_case_set())
+        .value_names(option.get_value_names().unwrap_or_default().to_vec())
+        .value_parser(option.get_value_parser().clone());
+    match Command::new("launch").no_binary_name(true).arg(alone).try_get_matches_from([&flag]) {
+        Ok(_) => Ok(vec![flag]),
+        Err(error) => Err(crate::options::usage_error(&error, "launch")),
+    }
+}
+
+#[cfg(test)]
+mod tests;
