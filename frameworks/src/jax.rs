@@ -1,11 +1,15 @@
 //! JAX: what a bare `jax.distributed.initialize()` needs.
 
 use launch_runner_core::Error;
+use launch_runner_core::env::{Edit, Piece};
 use launch_runner_core::facts::Vendor;
 use launch_runner_core::process::{HostPlan, Preparation};
 
 use crate::xla::{Topology, endpoint};
 use crate::{Framework, Layout, LayoutHost};
+
+/// The variables that make gRPC, which carries JAX's coordination, use a proxy.
+const PROXIES: [&str; 3] = ["grpc_proxy", "https_proxy", "http_proxy"];
 
 /// Tells each rank the coordinator, the process count, its id and its devices.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +19,7 @@ pub struct Jax {
 
 impl Framework for Jax {
     fn prepare(&self, _listed_at: usize, slots: Option<u32>, preparation: &mut Preparation) {
+        preparation.facts.variables.extend(PROXIES.map(str::to_owned));
         if slots != Some(1) {
             self.tpu.prepare(slots, preparation);
         }
@@ -23,6 +28,7 @@ impl Framework for Jax {
     fn apply(&self, layout: &Layout<'_>, host: usize, plan: &mut HostPlan) -> Result<(), Error> {
         let Some(here) = layout.hosts.get(host) else { return Ok(()) };
         let coordinator = endpoint(&layout.master_addr, &layout.master_port);
+        let has_proxy = PROXIES.iter().any(|name| here.facts.variables.contains_key(*name));
         for process in &mut plan.processes {
             let Some(rank) = process.rank else { continue };
             let env = &mut process.env;
@@ -36,6 +42,9 @@ impl Framework for Jax {
             env.set("OMPI_COMM_WORLD_LOCAL_RANK", process.local_rank.to_string());
             // The service swallows SIGTERM, so a failed job would sit out the grace period.
             env.fill("JAX_ENABLE_PREEMPTION_SERVICE", "0");
+            if has_proxy {
+                env.push("no_grpc_proxy", exemptions(&layout.master_addr));
+            }
             if let Some(ids) = gpu_share(here, process.local_rank) {
                 env.fill("JAX_LOCAL_DEVICE_IDS", ids);
             }
@@ -46,6 +55,17 @@ impl Framework for Jax {
         }
         Ok(())
     }
+}
+
+/// The hosts that gRPC reaches with no proxy: the coordinator, which a rank would otherwise wait
+/// for in vain, and the user's own. gRPC reads `no_proxy` only while its own list is unset.
+fn exemptions(coordinator: &str) -> Edit {
+    let mut pieces = vec![Piece::Text(coordinator.to_owned())];
+    for name in ["no_grpc_proxy", "no_proxy"] {
+        pieces.push(Piece::Text(",".to_owned()));
+        pieces.push(Piece::Variable { name: name.to_owned(), fallback: String::new() });
+    }
+    Edit::Join(pieces)
 }
 
 /// A rank's equal share of the visible GPUs, by their places in the mask. Left alone, JAX takes
