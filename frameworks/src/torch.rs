@@ -26,11 +26,12 @@ impl Torch {
 }
 
 impl Framework for Torch {
-    fn apply(&self, layout: &Layout<'_>, _host: usize, plan: &mut HostPlan) -> Result<(), Error> {
+    fn apply(&self, layout: &Layout<'_>, host: usize, plan: &mut HostPlan) -> Result<(), Error> {
         let env = Self::variables(&layout.job_id, layout.in_slurm_step);
         for process in plan.processes.iter_mut().filter(|process| process.rank.is_some()) {
             process.env.extend(&env);
         }
+        crate::xla::let_spawn(layout, host, plan);
         Ok(())
     }
 }

@@ -5,10 +5,12 @@ mod topology;
 use std::collections::BTreeMap;
 
 use launch_runner_core::Error;
+use launch_runner_core::env::Edits;
+use launch_runner_core::facts::Vendor;
 use launch_runner_core::process::{HostPlan, Preparation};
 
 pub(crate) use self::topology::{Topology, endpoint};
-use crate::{Framework, Layout};
+use crate::{Framework, Layout, LayoutHost};
 
 /// Sets what torch_xla would set in the processes that it spawns itself.
 #[derive(Clone, Debug, Default)]
@@ -49,11 +51,29 @@ impl Framework for Xla {
             env.set("TORCHELASTIC_RUN_ID", &layout.job_id);
             // With it, the ranks would wait for a store that nobody serves.
             env.unset("TORCHELASTIC_USE_AGENT_STORE");
-            // The master is the host of the runtime's device 0, which need not be worker 0.
-            if layout.hosts.len() > 1 && !layout.master_addr_given {
-                env.forget("MASTER_ADDR");
-            }
+            leave_master(layout, env);
         }
         Ok(())
+    }
+}
+
+/// Lets the only PyTorch rank of a host of several chips spawn a process for each. Told that it
+/// has a launcher, `torch_xla.launch` would run in place, and use one chip without a word.
+pub(crate) fn let_spawn(layout: &Layout<'_>, host: usize, plan: &mut HostPlan) {
+    let spawns = |here: &LayoutHost<'_>| {
+        here.facts.vendor == Some(Vendor::Tpu) && here.slots == 1 && here.devices.len() > 1
+    };
+    if layout.hosts.get(host).is_some_and(spawns) {
+        for process in &mut plan.processes {
+            process.env.forget("TORCHELASTIC_RUN_ID");
+            leave_master(layout, &mut process.env);
+        }
+    }
+}
+
+/// A pod's master is the host of the runtime's device 0, which need not be worker 0.
+fn leave_master(layout: &Layout<'_>, env: &mut Edits) {
+    if layout.hosts.len() > 1 && !layout.master_addr_given {
+        env.forget("MASTER_ADDR");
     }
 }
