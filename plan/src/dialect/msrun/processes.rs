@@ -114,6 +114,11 @@ impl Framework for Processes {
                 plan.processes.iter_mut().for_each(|it| self.simulate(simulation, *first, it));
             }
         }
+        for process in &mut plan.processes {
+            // `msrun` imports MindSpore, which chooses this, and its processes inherit it.
+            process.env.forget("OMP_NUM_THREADS");
+            process.env.fill("OMP_NUM_THREADS", "1");
+        }
         if !layout.dry_run {
             self.binding.apply(here, matches!(self.mode, Mode::Simulated(..)), plan)?;
         }
@@ -121,7 +126,7 @@ impl Framework for Processes {
             plan.folders.push((self.logs.folder.clone().into(), 0o700));
         }
         let logs: Vec<Log> = plan.processes.iter_mut().map(|process| self.route(process)).collect();
-        //NOTICE plan.notices.extend(logs.iter().map(|log| format!("{log} logs to {}", log.path.display())));
+        plan.notices.extend(logs.iter().map(|log| format!("{log} logs to {}", log.path.display())));
         *self.planned.lock().unwrap_or_else(PoisonError::into_inner) = logs;
         Ok(())
     }
