@@ -40,7 +40,7 @@ pub struct ClusterOptions {
     hosts: Option<String>,
     /// slurm, pbs, lsf, sge, lws, tpu or cmd:COMMAND
     #[arg(long, value_name = "SOURCE", help_heading = HOSTS)]
-    discover: Option<String>,
+    pub(super) discover: Option<String>,
     /// Use only these: 'node0@node1:0,2', 'node[0-3]'
     #[arg(long, value_name = "FILTER", help_heading = HOSTS)]
     include: Option<String>,

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueHint};
+use launch_cluster::discover::Source;
+use launch_cluster::tpu;
 use launch_frameworks::Framework;
 use launch_frameworks::jax::Jax;
 use launch_frameworks::mindspore::MindSpore;
@@ -94,6 +96,7 @@ impl RunOptions {
         let framework: Arc<dyn Framework> = match self.framework.as_deref() {
             Some("jax") => Arc::new(Jax::default()),
             Some("mindspore") => Arc::new(MindSpore::default()),
+            Some("xla") if request.dry_run => Arc::new(self.xla_preview(request, caller)),
             Some("xla") => Arc::new(Xla::default()),
             Some("mlx") => {
                 return mlx::select(request, self.job.cluster.hostfile.as_deref(), caller);
@@ -102,6 +105,14 @@ impl RunOptions {
         };
         request.frameworks.push(framework);
         Ok(())
+    }
+
+    /// A dry run asks no host for its slice, so the caller's stands in.
+    fn xla_preview(&self, request: &Request, caller: &Caller) -> Xla {
+        let mut environment = caller.env.clone();
+        request.env.apply(&mut environment);
+        let source = self.job.cluster.discover.as_deref().and_then(|name| name.parse().ok());
+        Xla::default().assuming(tpu::preview(&environment, source == Some(Source::Tpu)))
     }
 
     fn program(&self, word: OsString) -> Program {
