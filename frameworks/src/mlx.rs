@@ -3,6 +3,8 @@
 mod jaccl;
 mod ranks;
 mod ring;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::str::FromStr;

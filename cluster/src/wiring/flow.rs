@@ -62,7 +62,7 @@ pub async fn configure(
 fn check(runner: &dyn Runner, input: &MlxHostfile, options: &Options) -> Result<(), Error> {
     let cabled = options.over == Over::Thunderbolt;
     let mut seen = HashSet::new();
-    let repeated = input.hosts.iter().find(|host| !seen.insert(&host.ssh)).filter(|_| cabled);
+    let repeated = input.hosts.iter().find(|host| cabled && !seen.insert(host.ssh.to_lowercase()));
     let rdma = options.backend.filter(|backend| backend.needs_rdma() && !cabled);
     let (message, hint) = if runner.capabilities().input != Input::Pipes {
         (format!("{} cannot ask each host separately", runner.name()), "use ssh")
