@@ -12,6 +12,8 @@ pub fn current() -> &'static Caller {
         let system = rustix::system::uname();
         let mut caller = Caller::new(system.nodename().to_string_lossy(), working_directory());
         caller.env = std::env::vars_os().collect();
+        let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok();
+        caller.terminal = size.map(|size| (size.ws_col, size.ws_row)).filter(|size| size.0 > 0);
         caller
     });
     &CALLER

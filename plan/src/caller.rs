@@ -15,12 +15,14 @@ pub struct Caller {
     pub cwd: PathBuf,
     /// The name that its machine gives itself.
     pub hostname: String,
+    /// The columns and lines of the terminal that its stdout is on.
+    pub terminal: Option<(u16, u16)>,
 }
 
 impl Caller {
     /// A caller on `hostname`, in `cwd`, with an empty environment.
     pub fn new(hostname: impl Into<String>, cwd: impl Into<PathBuf>) -> Self {
-        Self { env: Environment::new(), cwd: cwd.into(), hostname: hostname.into() }
+        Self { cwd: cwd.into(), hostname: hostname.into(), ..Self::default() }
     }
 
     /// Sets a variable.

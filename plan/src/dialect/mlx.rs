@@ -17,7 +17,7 @@ use launch_runner_core::process::{HostPlan, Preparation};
 use launch_runner_core::supervision::Stdin;
 
 use super::argparse::{Arguments, Flag, Grammar};
-use crate::{Caller, Program, Request, Translation};
+use crate::{Caller, Program, Request, Slots, Translation};
 
 const LOOPBACK: &str = "127.0.0.1";
 const STARTING_PORT: u16 = 32323;
@@ -93,7 +93,12 @@ pub fn translate(args: &[OsString], caller: &Caller) -> Result<Translation, Erro
     request.supervision.stdin = Stdin::All;
     request.supervision.prefix = Some(String::new());
     set_launcher(&mut request, &args, mlx.backend, caller)?;
-    let manners = Manners { cwd_optional: request.cwd.is_none(), terminal: None };
+    if args.is_set("--launcher") && path.is_none() && !args.is_set("--hosts") {
+        // The hosts are the launcher's: this machine, or an allocation's.
+        (request.hosts, mlx.peers) = Default::default();
+        request.slots = Some(Slots::Exactly(repeats));
+    }
+    let manners = Manners { cwd_optional: request.cwd.is_none(), terminal: caller.terminal };
     request.frameworks = vec![Arc::new(mlx), Arc::new(manners)];
     Ok(Translation::Run(Box::new(request)))
 }
