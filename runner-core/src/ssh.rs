@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
 use crate::script::fits;
-use crate::{Command, Error, Invocation, Job, Script, options, shell};
+use crate::{Command, Error, Host, Invocation, Job, Script, options, shell};
 
 /// A socket's path takes 104 bytes on macOS, and ssh adds 58 to the folder's.
 const MAX_FOLDER_BYTES: usize = 45;
@@ -60,10 +60,25 @@ pub fn invocation(job: &Job, own: &[String]) -> Result<Invocation, Error> {
     options::share_environment(&mut common, job, &["SSH_"], &options::LOGIN_VARIABLES);
     let script = Script::new(job);
     let commands = job.hosts().iter().enumerate().map(|(index, host)| {
-        let remote = fits(shell::for_login_shell(&script.on_host(index)?))?;
+        let script = script.on_host(index)?;
+        if own.is_empty() && is_caller(host, job) {
+            let mut here = Command::new(shell::SH).args(["-c", &fits(script)?]).on([host]);
+            options::share_environment(&mut here, job, &[], &options::LOGIN_VARIABLES);
+            return Ok(here);
+        }
+        let remote = fits(shell::for_login_shell(&script))?;
         Ok(common.clone().args(["--", &host.target(), &remote]).on([host]))
     });
     Ok(Invocation::new(commands.collect::<Result<Vec<_>, Error>>()?))
+}
+
+/// Among other hosts, `127.0.0.1` is the caller's machine, which may well run no ssh server. With
+/// an account or a port it could be a tunnel.
+fn is_caller(host: &Host, job: &Job) -> bool {
+    host.name == "127.0.0.1"
+        && host.user.is_none()
+        && job.ssh_port.is_none()
+        && job.hosts().len() > 1
 }
 
 /// Whether ssh prints `line` when nothing is wrong.
