@@ -18,7 +18,7 @@ pub use environment::EnvironmentOptions;
 pub use job::JobOptions;
 pub use run::RunOptions;
 pub use supervision::{OutputOptions, SupervisionOptions};
-pub use values::{Ranks, duration, endpoint, node_count, ranks};
+pub use values::{Ranks, duration, endpoint, node_count, positive_duration, ranks};
 #[allow(unused_imports)]
 pub(crate) use values::{address, slots};
 

@@ -28,7 +28,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a duration such as 30s, 5m or 1h30m".into())
 }
 
-pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
+/// As [`duration`], but not zero.
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
     Some(duration(text)?)
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "expected a duration above zero".into())

@@ -1,0 +1,211 @@
+//! Typed reading of the tree: each wrong type is an error with its line, each unknown key a warning.
+
+use std::ops::RangeInclusive;
+
+use super::problem::{Notes, Problem, Result, excerpt};
+use super::scalar::Scalar;
+use super::yaml::{Entry, Node, Value};
+
+/// A node, and what messages call it.
+#[derive(Clone, Debug)]
+pub(super) struct Field<'a> {
+    /// Such as `deployment[1].envs`. Empty for the whole file.
+    pub path: String,
+    /// The line of its key, or its own if it is an item of a list.
+    pub line: usize,
+    pub node: &'a Node,
+}
+
+impl<'a> Field<'a> {
+    pub fn root(node: &'a Node) -> Self {
+        Self { path: String::new(), line: node.line, node }
+    }
+
+    /// An error that reads "`path` {complaint}".
+    pub fn problem(&self, complaint: impl std::fmt::Display) -> Problem {
+        Problem::new(self.line, self.about(complaint))
+    }
+
+    /// A warning that reads "`path` {remark}".
+    pub fn note(&self, notes: &mut Notes, remark: impl std::fmt::Display) {
+        notes.add(self.line, self.about(remark));
+    }
+
+    fn about(&self, remark: impl std::fmt::Display) -> String {
+        match self.path.as_str() {
+            "" => format!("the file {remark}"),
+            path => format!("`{path}` {remark}"),
+        }
+    }
+
+    pub fn expected(&self, what: &str) -> Problem {
+        let found = match &*self.node.value {
+            Value::Scalar { text, .. } if text.is_empty() || self.node.is_null() => {
+                "empty".to_owned()
+            }
+            Value::Scalar { text, .. } => excerpt(text),
+            Value::List(_) => "a list".to_owned(),
+            Value::Map(_) => "a mapping".to_owned(),
+        };
+        self.problem(format_args!("must be {what}, but is {found}"))
+    }
+
+    /// Any scalar that is not empty, as it was typed.
+    pub fn text(&self) -> Result<&'a str> {
+        match &*self.node.value {
+            Value::Scalar { text, .. } if !text.is_empty() && !self.node.is_null() => Ok(text),
+            _ => Err(self.expected("text")),
+        }
+    }
+
+    /// Any scalar, as the text that a server gets. A change of spelling is pointed out.
+    pub fn value(&self, notes: &mut Notes) -> Result<String> {
+        let (Some(scalar), Value::Scalar { text, .. }) = (self.node.scalar(), &*self.node.value)
+        else {
+            return Err(self.expected("text, a number, true or false").hint("put it in quotes"));
+        };
+        let value = scalar.to_string();
+        // The parser spells a value that was left out `~`.
+        if !value.eq_ignore_ascii_case(text) && text != "~" {
+            notes.add(
+                self.line,
+                format!("{} is read as `{value}`; quote it to keep it as it is", excerpt(text)),
+            );
+        }
+        Ok(value)
+    }
+
+    /// A scalar as if it had no quotes, for keys whose type is known.
+    fn unquoted(&self) -> Option<Scalar<'a>> {
+        self.text().ok().map(Scalar::resolve)
+    }
+
+    pub fn flag(&self) -> Result<bool> {
+        match self.unquoted() {
+            Some(Scalar::Bool(flag)) => Ok(flag),
+            _ => Err(self.expected("true or false")),
+        }
+    }
+
+    pub fn whole(&self, range: RangeInclusive<u32>) -> Result<u32> {
+        let number = match self.unquoted() {
+            Some(Scalar::Integer(number)) => u32::try_from(number).ok(),
+            _ => None,
+        };
+        number.filter(|number| range.contains(number)).ok_or_else(|| {
+            self.expected(&format!("a whole number from {} to {}", range.start(), range.end()))
+        })
+    }
+
+    pub fn port(&self) -> Result<u16> {
+        let port = self.whole(1..=u16::MAX.into()).ok().and_then(|port| port.try_into().ok());
+        port.ok_or_else(|| self.expected("a port from 1 to 65535"))
+    }
+
+    pub fn check_number(&self) -> Result<()> {
+        match self.unquoted() {
+            Some(Scalar::Integer(_) | Scalar::Float(_)) => Ok(()),
+            _ => Err(self.expected("a number")),
+        }
+    }
+
+    pub fn list(&self) -> Result<Vec<Field<'a>>> {
+        let Value::List(items) = &*self.node.value else { return Err(self.expected("a list")) };
+        let item = |(index, node): (usize, &'a Node)| Field {
+            path: format!("{}[{index}]", self.path),
+            line: node.line,
+            node,
+        };
+        Ok(items.iter().enumerate().map(item).collect())
+    }
+
+    /// A list with one item for each of `nodes`.
+    pub fn per_node(&self, nodes: usize) -> Result<Vec<Field<'a>>> {
+        let items = self.list()?;
+        if items.len() == nodes {
+            return Ok(items);
+        }
+        let entries = if items.len() == 1 { "entry" } else { "entries" };
+        Err(self
+            .problem(format_args!("has {} {entries}, but `num_nodes` is {nodes}", items.len()))
+            .hint("give one entry for each node, or correct `num_nodes`"))
+    }
+
+    pub fn map(&self) -> Result<Fields<'a>> {
+        match &*self.node.value {
+            Value::Map(entries) => Ok(Fields { owner: self.clone(), entries, known: Vec::new() }),
+            _ => Err(self.expected("a mapping of `key: value` lines")),
+        }
+    }
+}
+
+/// A mapping that remembers which keys were asked for.
+pub(super) struct Fields<'a> {
+    owner: Field<'a>,
+    entries: &'a [Entry],
+    known: Vec<&'static str>,
+}
+
+impl<'a> Fields<'a> {
+    /// Whether the key is there, even with no value.
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.iter().any(|entry| same_key(&entry.key, key))
+    }
+
+    /// The value of `key`. One left empty counts as absent.
+    pub fn optional(&mut self, key: &'static str) -> Option<Field<'a>> {
+        self.known.push(key);
+        let entry = self.entries.iter().rfind(|entry| same_key(&entry.key, key))?;
+        (!entry.node.is_null()).then(|| self.field(entry))
+    }
+
+    pub fn required(&mut self, key: &'static str) -> Result<Field<'a>> {
+        self.optional(key).ok_or_else(|| {
+            if let Some(entry) = self.entries.iter().find(|entry| same_key(&entry.key, key)) {
+                return self.field(entry).problem("is empty");
+            }
+            let problem = self.owner.problem(format_args!("has no `{key}`"));
+            match self.entries.iter().find(|entry| resembles(&entry.key, key)) {
+                Some(entry) => problem.hint(format!("line {} has `{}`", entry.line, entry.key)),
+                None => problem,
+            }
+        })
+    }
+
+    /// Every key and value, for a mapping whose keys are the user's own.
+    pub fn all(&self) -> impl Iterator<Item = (&'a str, Field<'a>)> {
+        self.entries.iter().map(|entry| (&*entry.key, self.field(entry)))
+    }
+
+    /// Warns of each key that nothing asked for, unless it is there to hold an anchor.
+    pub fn finish(self, notes: &mut Notes) {
+        for entry in self.entries {
+            if entry.node.anchored || self.known.iter().any(|key| same_key(&entry.key, key)) {
+                continue;
+            }
+            let guess = self.known.iter().find(|key| resembles(&entry.key, key));
+            let guess = guess.map(|key| format!("; did you mean `{key}`?")).unwrap_or_default();
+            notes.add(entry.line, format!("unknown key {} is ignored{guess}", excerpt(&entry.key)));
+        }
+    }
+
+    fn field(&self, entry: &'a Entry) -> Field<'a> {
+        let dot = if self.owner.path.is_empty() { "" } else { "." };
+        // Every key of a mapping repeats its owner's path, so a user's long key is cut short.
+        let key: String = entry.key.chars().take(80).collect();
+        Field {
+            path: format!("{}{dot}{key}", self.owner.path),
+            line: entry.line,
+            node: &entry.node,
+        }
+    }
+}
+
+fn same_key(typed: &str, key: &str) -> bool {
+    let normal = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
+    typed.bytes().map(normal).eq(key.bytes())
+}
+
+fn resembles(typed: &str, key: &str) -> bool {
+    typed.len().abs_diff(key.len()) <= 2 && strsim::osa_distance(typed, key) <= key.len().min(8) / 4
+}

@@ -1,0 +1,155 @@
+//! Which machines are the nodes, and whether this instance starts them all or is one of them.
+
+use launch_cluster::discover::{Source, lws};
+use launch_runner_core::supervision::Join;
+use launch_runner_core::{Error, Host};
+
+use super::{Deployment, File};
+use crate::{Caller, Request, peers};
+
+/// Where vllm-ascend's own nodes meet, so a cluster that runs these files has it open.
+const JOIN_PORT: u16 = 5333;
+
+pub(super) fn place(
+    file: &File,
+    deployment: &Deployment,
+    request: &mut Request,
+    caller: &Caller,
+) -> Result<(), Error> {
+    let nodes = file.service.nodes.len();
+    let count = nodes as u32;
+    let wrong_count = |fact: String| {
+        Error::usage(format!("`num_nodes` is {nodes}, but {fact}"))
+            .at(format_args!("{}:{}", deployment.source, file.count_line))
+    };
+    if request.supervision.nodes.as_ref().is_some_and(|asked| *asked != (count..=count)) {
+        return Err(wrong_count("--num-nodes says otherwise".into()).hint("leave out --num-nodes"));
+    }
+
+    let source = Source::detect(&caller.env);
+    let is_scheduled = request.launcher.as_deref() == Some("slurm")
+        || source.as_ref().is_some_and(|source| *source != Source::Lws);
+    // Naming a backend asks this machine to start the others, even where it is a node itself.
+    let starts_all = is_scheduled
+        || !request.hosts.is_empty()
+        || request.launcher.as_deref().is_some_and(|name| !name.eq_ignore_ascii_case("local"));
+    if !starts_all && let Some((index, names)) = own_place(file, deployment, caller, wrong_count)? {
+        take_place(index, names, deployment, request, caller);
+    } else {
+        peers::detect(request, caller)?;
+    }
+    let started = request.supervision.nodes.replace(count..=count);
+    if request.supervision.join.is_some() {
+        return match started.map(|started| *started.end()) {
+            Some(started) if started != count => {
+                Err(wrong_count(format!("this command was started on {started}"))
+                    .hint("start it once on each node"))
+            }
+            _ => Ok(()),
+        };
+    }
+
+    if request.hosts.is_empty() {
+        if !file.cluster_hosts.is_empty() && !is_scheduled {
+            request.hosts = listed_names(file).into_iter().map(Host::named).collect();
+        } else if let Some(source) = &source {
+            request.hosts = source.hosts(&caller.env)?;
+        } else if nodes > 1 && !is_scheduled {
+            if !request.dry_run {
+                return Err(wrong_count("no hosts were given".into())
+                    .hint("add --hosts or -H, or run this in every pod of a LeaderWorkerSet"));
+            }
+            request.hosts = (0..nodes).map(|node| Host::named(format!("node{node}"))).collect();
+            request.warnings.push("no hosts were given, so their names here are made up".into());
+        }
+    }
+    if !request.hosts.is_empty() {
+        crate::placement::filter(request)?;
+    }
+
+    match request.hosts.len() {
+        0 => Ok(()),
+        given if given < nodes => {
+            let fact = if given == 1 {
+                "1 host was given".into()
+            } else {
+                format!("{given} hosts were given")
+            };
+            Err(wrong_count(fact).hint("give one host for each node, in the file's order"))
+        }
+        given if given > nodes => {
+            let rest = if request.supervision.max_restarts == 0 { "not used" } else { "spares" };
+            request.warnings.push(format!("{given} hosts for {nodes} nodes: the rest are {rest}"));
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// This machine's index and the names of all nodes, where every node runs the same command.
+fn own_place(
+    file: &File,
+    deployment: &Deployment,
+    caller: &Caller,
+    wrong_count: impl Fn(String) -> Error,
+) -> Result<Option<(usize, Vec<String>)>, Error> {
+    let nodes = file.service.nodes.len();
+    let group = lws::Group::from_env(&caller.env)?;
+    if let Some(size) =
+        group.as_ref().and_then(|group| group.size).filter(|size| *size as usize != nodes)
+    {
+        return Err(wrong_count(format!("LWS_GROUP_SIZE is {size}"))
+            .hint("set the LeaderWorkerSet's `size` to the file's number of nodes"));
+    }
+    let given_index = caller.var("LWS_WORKER_INDEX").map(|text| {
+        text.trim().parse().ok().filter(|index| *index < nodes).ok_or_else(|| {
+            wrong_count(format!("LWS_WORKER_INDEX is `{text}`")).hint("nodes count from 0")
+        })
+    });
+    let given_index = given_index.transpose()?;
+
+    if !file.cluster_hosts.is_empty() {
+        let held = file.cluster_hosts.iter().position(|ip| deployment.own_addresses.contains(ip));
+        return Ok(given_index.or(held).map(|index| (index, listed_names(file))));
+    }
+    match (group, given_index) {
+        (Some(group), _) => {
+            let names = (0..nodes as u32).map(|index| lws::member(&group.leader, index)).collect();
+            Ok(Some((given_index.unwrap_or(0), names)))
+        }
+        (None, Some(_)) if nodes > 1 => {
+            Err(Error::usage("LWS_WORKER_INDEX is set, but LWS_LEADER_ADDRESS is not")
+                .hint("set it to the name or address of node 0, or give --hosts"))
+        }
+        (None, _) => Ok(None),
+    }
+}
+
+fn take_place(
+    index: usize,
+    names: Vec<String>,
+    deployment: &Deployment,
+    request: &mut Request,
+    caller: &Caller,
+) {
+    if request.dry_run {
+        // A dry run shows every node, which a joined job cannot.
+        request.hosts = names.into_iter().map(Host::named).collect();
+        request.warnings.push(format!(
+            "this machine is node {index}: a real run starts only that node, and uses no backend"
+        ));
+        return;
+    }
+    let mut join = Join::default();
+    join.host = names.into_iter().next().unwrap_or_default();
+    join.port = JOIN_PORT;
+    join.node_rank = Some(index as u32);
+    join.lead = Some(index == 0);
+    join.name = deployment.fingerprint();
+    join.token = peers::token(caller);
+    request.supervision.join = Some(join);
+}
+
+fn listed_names(file: &File) -> Vec<String> {
+    file.cluster_hosts.iter().map(ToString::to_string).collect()
+}

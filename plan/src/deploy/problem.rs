@@ -1,0 +1,50 @@
+//! Errors and warnings about a line of the file.
+
+use std::collections::BTreeSet;
+
+use launch_runner_core::Error;
+
+pub(super) type Result<T> = std::result::Result<T, Problem>;
+
+/// An error that does not know its file's name yet.
+#[derive(Debug)]
+pub(super) struct Problem {
+    line: usize,
+    error: Error,
+}
+
+impl Problem {
+    pub fn new(line: usize, message: impl Into<String>) -> Self {
+        Self { line, error: Error::usage(message) }
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { error: self.error.hint(hint), ..self }
+    }
+
+    pub fn in_file(self, source: &str) -> Error {
+        self.error.at(format_args!("{source}:{}", self.line))
+    }
+}
+
+/// Warnings, in the order of their lines. A line that many nodes merge is reported once.
+#[derive(Debug, Default)]
+pub(super) struct Notes(BTreeSet<(usize, String)>);
+
+impl Notes {
+    pub fn add(&mut self, line: usize, message: impl Into<String>) {
+        self.0.insert((line, message.into()));
+    }
+
+    pub fn in_file(self, source: &str) -> Vec<String> {
+        self.0.into_iter().map(|(line, message)| format!("{source}:{line}: {message}")).collect()
+    }
+}
+
+/// The start of `text`, in backquotes and on one line, for a message.
+pub(super) fn excerpt(text: &str) -> String {
+    const MOST: usize = 60;
+    let start: String =
+        text.chars().take(MOST).map(|c| if c.is_control() { ' ' } else { c }).collect();
+    format!("`{start}{}`", if text.chars().nth(MOST).is_some() { "..." } else { "" })
+}

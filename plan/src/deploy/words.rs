@@ -1,0 +1,99 @@
+//! Splits a `server_cmd` into arguments.
+//!
+//! `shell_words` cannot do it: `#` is ordinary here, and a variable is replaced even inside single
+//! quotes, while its value must never be split or unquoted.
+
+use super::fields::Field;
+use super::problem::{Notes, Result, excerpt};
+use super::template::{Budget, Template, Token, Variables, shell_form, tokens};
+
+#[derive(Default)]
+struct Splitter {
+    words: Vec<Template>,
+    word: Template,
+    /// The word has had quotes, so it counts even if it is empty.
+    quoted: bool,
+    open_quote: Option<char>,
+    after_backslash: bool,
+}
+
+impl Splitter {
+    fn push(&mut self, c: char) {
+        self.word.push_str(c.encode_utf8(&mut [0; 4]));
+    }
+
+    fn read(&mut self, c: char) {
+        if std::mem::take(&mut self.after_backslash) {
+            match (self.open_quote, c) {
+                (_, '\n') => {}
+                // YAML's `>` turns the line break after a shell's `\` into a space.
+                (None, ' ') if !self.in_word() => {}
+                (None, _) | (Some(_), '"' | '\\') => self.push(c),
+                (Some(_), _) => ['\\', c].into_iter().for_each(|c| self.push(c)),
+            }
+            return;
+        }
+        match (self.open_quote, c) {
+            (Some(quote), _) if quote == c => self.open_quote = None,
+            (None | Some('"'), '\\') => self.after_backslash = true,
+            (None, '\'' | '"') => (self.open_quote, self.quoted) = (Some(c), true),
+            (None, ' ' | '\t' | '\r' | '\n') => self.end_word(),
+            _ => self.push(c),
+        }
+    }
+
+    fn in_word(&self) -> bool {
+        self.quoted || self.word.literal() != Some("")
+    }
+
+    fn end_word(&mut self) {
+        if self.in_word() {
+            self.words.push(std::mem::take(&mut self.word));
+        }
+        self.quoted = false;
+    }
+}
+
+/// The arguments of `command`, with `variables` replaced once. Unknown names stay, and are named.
+pub(super) fn split(
+    command: &Field<'_>,
+    variables: &Variables,
+    budget: &mut Budget,
+    notes: &mut Notes,
+) -> Result<Vec<Template>> {
+    let mut splitter = Splitter::default();
+    for token in tokens(command.text()?) {
+        let (text, unexpanded) = match token {
+            Token::Text(text) => (text, shell_form(text)),
+            Token::Reference { name, typed } => match variables.get(name) {
+                Some(value) => {
+                    if std::mem::take(&mut splitter.after_backslash)
+                        && splitter.open_quote.is_some()
+                    {
+                        splitter.push('\\');
+                    }
+                    budget.append(&mut splitter.word, value, command.line)?;
+                    continue;
+                }
+                None => (typed, Some(typed)),
+            },
+        };
+        if let Some(typed) = unexpanded {
+            let typed = excerpt(typed);
+            command.note(
+                notes,
+                format_args!("has {typed}, which the file does not set: it stays as typed"),
+            );
+        }
+        budget.spend(text.len(), command.line)?;
+        text.chars().for_each(|c| splitter.read(c));
+    }
+    if let Some(quote) = splitter.open_quote {
+        return Err(command.problem(format_args!("has a {quote} that is never closed")));
+    }
+    splitter.end_word();
+    if splitter.words.first().is_none_or(|program| program.literal() == Some("")) {
+        return Err(command.problem("names no program"));
+    }
+    Ok(splitter.words)
+}
