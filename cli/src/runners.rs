@@ -10,7 +10,16 @@ use crate::{console, runtime};
 
 /// The backends in this binary.
 fn built_in() -> Vec<Arc<dyn Runner>> {
-    vec![Arc::new(Local), Arc::new(launch_runner_ssh::Ssh)]
+    vec![
+        Arc::new(Local),
+        Arc::new(launch_runner_ssh::Ssh),
+        Arc::new(launch_runner_pdsh::Pdsh),
+        Arc::new(launch_runner_openmpi::OpenMpi),
+        Arc::new(launch_runner_mpich::Mpich),
+        Arc::new(launch_runner_impi::IntelMpi),
+        Arc::new(launch_runner_mvapich::Mvapich),
+        Arc::new(launch_runner_slurm::Slurm),
+    ]
 }
 
 /// The backend that `--launcher` names: a built-in one, else a plug-in.

@@ -14,7 +14,7 @@ pub struct Host {
     /// The account to log in to, where it is not the caller's.
     pub user: Option<String>,
     /// How many ranks it runs. Unknown counts as one under [`Start::PerSlot`], and as all that the
-    /// host has under [`Start::PerHost`].
+    /// user has of the host under [`Start::PerHost`].
     pub slots: Option<u32>,
 }
 
@@ -99,11 +99,17 @@ pub struct Job {
     pub keep_connections: Option<Duration>,
     /// The processes call `MPI_Init`.
     pub mpi: bool,
+    /// The program that calls `MPI_Init`, where [`program`](Self::program) only starts it. A
+    /// launcher that serves several MPIs reads from it which one to serve.
+    pub mpi_program: Option<OsString>,
     /// As far as the backend allows, one process or host that fails does not end the others.
     pub keep_going: bool,
     /// What is written to a command's stdin must reach every process that it starts. Needs
     /// [`Start::PerHost`], and a runner whose [`Input`](crate::Input) allows it.
     pub feed_stdin: bool,
+    /// The caller reads what the processes print, so launcher arguments that send it elsewhere
+    /// are refused.
+    pub read_stdout: bool,
     /// Files and folders that must be visible inside any container that the backend starts.
     pub mounts: Vec<PathBuf>,
 }
@@ -131,8 +137,10 @@ impl Job {
             ssh_port: None,
             keep_connections: None,
             mpi: false,
+            mpi_program: None,
             keep_going: false,
             feed_stdin: false,
+            read_stdout: false,
             mounts: Vec::new(),
         }
     }
@@ -180,6 +188,14 @@ impl Job {
             Start::PerSlot => slots.unwrap_or(1),
             Start::PerHost => 1,
         }
+    }
+
+    /// A line for each process, in rank order, with the name of its host.
+    pub fn host_of_each_process(&self) -> String {
+        let lines = |host: &Host| {
+            format!("{}\n", host.name).repeat(self.processes_for(host.slots) as usize)
+        };
+        self.hosts().iter().map(lines).collect()
     }
 
     /// How many processes it starts in all.

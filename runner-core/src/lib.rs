@@ -8,6 +8,7 @@ mod invocation;
 mod job;
 pub mod limits;
 mod local;
+pub mod mpi;
 pub mod options;
 pub mod plugin;
 pub mod probe;

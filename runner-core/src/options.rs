@@ -32,15 +32,64 @@ pub fn given<'a>(job: &Job, names: &[&'a str]) -> Option<&'a str> {
     })
 }
 
-/// Refuses launcher arguments that would move or renumber the job's ranks.
-pub fn refuse_placement(job: &Job, names: &[&str]) -> Result<(), Error> {
-    given(job, names).map_or(Ok(()), |name| Err(placement_conflict(name)))
+/// The first of `names` among the job's launcher arguments, spelled as for [`take`].
+pub fn given_gnu<'a>(job: &Job, names: &[&'a str]) -> Option<&'a str> {
+    names.iter().copied().find(|name| take(&mut job.launcher_args.clone(), &[name]).is_some())
 }
 
-/// The error for a launcher argument that would move or renumber the job's ranks.
-pub fn placement_conflict(option: &str) -> Error {
-    Error::usage(format!("the launcher argument {option} would change where the ranks run"))
-        .hint("place them with --hosts, --num-nodes and --nproc-per-node")
+/// Takes an option and its value out of `arguments`, and gives the last value. `names` are its
+/// spellings, such as `--nodes` (then `=` or a word) and `-N` (then the value, or a word).
+///
+/// ```
+/// use launch_runner_core::options::take;
+///
+/// let mut arguments = ["-c4", "--pty", "--cpus-per-task", "6"].map(String::from).to_vec();
+/// assert_eq!(take(&mut arguments, &["--cpus-per-task", "-c"]).as_deref(), Some("6"));
+/// assert_eq!(arguments, ["--pty"]);
+/// ```
+pub fn take(arguments: &mut Vec<String>, names: &[&str]) -> Option<String> {
+    take_all(arguments, names).pop()
+}
+
+/// [`take`], for an option that may be given many times.
+pub fn take_all(arguments: &mut Vec<String>, names: &[&str]) -> Vec<String> {
+    let mut values = Vec::new();
+    let mut words = std::mem::take(arguments).into_iter();
+    while let Some(word) = words.next() {
+        let attached = names.iter().find_map(|name| {
+            let rest = word.strip_prefix(name)?;
+            if name.starts_with("--") { rest.strip_prefix('=') } else { Some(rest) }
+        });
+        match attached {
+            _ if names.contains(&word.as_str()) => values.push(words.next().unwrap_or_default()),
+            Some(attached) => values.push(attached.to_owned()),
+            None => arguments.push(word),
+        }
+    }
+    values
+}
+
+/// Refuses launcher arguments that would move or renumber the job's ranks: the option `found`,
+/// and the lone `:` with which launchers start a second program.
+pub fn refuse_placement(job: &Job, found: Option<&str>) -> Result<(), Error> {
+    let second_program = job.launcher_args.iter().find(|argument| *argument == ":");
+    let Some(option) = found.or(second_program.map(String::as_str)) else { return Ok(()) };
+    Err(Error::usage(format!("the launcher argument {option} would change where the ranks run"))
+        .hint("place them with --hosts, --num-nodes and --nproc-per-node"))
+}
+
+/// Refuses the option `found`, which diverts the processes' output, if the caller must read it.
+pub fn refuse_diversion(job: &Job, found: Option<&str>) -> Result<(), Error> {
+    let Some(option) = found.filter(|_| job.read_stdout) else { return Ok(()) };
+    Err(Error::usage(format!("the launcher argument {option} would divert the job's output"))
+        .hint("use --log-dir or --prefix instead, or run with --direct"))
+}
+
+/// Refuses IPv6 addresses, for a `launcher` to which a colon in a host's name means something.
+pub fn refuse_colons(job: &Job, launcher: &str) -> Result<(), Error> {
+    let Some(host) = job.hosts().iter().find(|host| host.name.contains(':')) else { return Ok(()) };
+    Err(Error::usage(format!("the {launcher} launcher does not take the address {}", host.name))
+        .hint("give the host a name, or use --launcher ssh"))
 }
 
 /// The user's value of a variable: the job's, or else the caller's.
@@ -48,21 +97,16 @@ pub fn variable(job: &Job, name: &str) -> Option<OsString> {
     job.env.get(name).cloned().or_else(|| std::env::var_os(name))
 }
 
+/// [`variable`], as text. An empty value counts as none.
+pub fn text(job: &Job, name: &str) -> Option<String> {
+    variable(job, name)?.into_string().ok().filter(|value| !value.is_empty())
+}
+
 /// Sets a variable for the launcher, unless the user has.
 pub fn fill(command: &mut Command, job: &Job, name: &str, value: &str) {
     if variable(job, name).is_none() {
         command.env.insert(name.to_owned(), Some(value.into()));
     }
-}
-
-/// Puts `words` at the end of a variable in which the launcher takes arguments, after the user's.
-pub fn append(command: &mut Command, job: &Job, name: &str, words: &[String]) {
-    let mut value = variable(job, name).unwrap_or_default();
-    for word in words {
-        value.push(if value.is_empty() { "" } else { " " });
-        value.push(word);
-    }
-    command.env.insert(name.to_owned(), Some(value));
 }
 
 /// Gives the launcher the job's variables that configure it, those that start with one of `own`,

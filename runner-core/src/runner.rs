@@ -102,13 +102,20 @@ pub enum Mpi {
 }
 
 /// The meaning of a line that a launcher printed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Remark {
     /// The job waits in a queue.
     Queued,
     /// The job has left the queue.
     Granted,
+    /// A host cannot be reached or logged in to. The line gives the reason.
+    Unreachable {
+        /// The host as the line spells it, which for an ssh alias is its target.
+        host: Option<String>,
+        /// The cure.
+        hint: String,
+    },
     /// Known chatter, of no use to anyone.
     Noise,
     /// Anything else.

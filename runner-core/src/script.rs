@@ -7,11 +7,8 @@ use std::path::Path;
 
 use crate::env::Edit;
 use crate::rank::{Place, VARIABLES};
-use crate::shell::quote;
+use crate::shell::{fits, quote};
 use crate::{Error, Job, Placement};
-
-/// Linux takes 128 KiB in one argument. The rest is room for what a launcher adds.
-const MAX_ARGUMENT_BYTES: usize = 127 << 10;
 
 /// Builds the text for `sh -c` that starts a job's processes.
 ///
@@ -88,11 +85,13 @@ impl Script {
         }
     }
 
-    /// Runs `commands`, one line of `sh`, before the variables are set. Where the backend chooses
+    /// Runs `commands`, one line of `sh`, before anything else. Where the backend chooses
     /// the hosts and the job has no master address, they must set `MASTER_ADDR`.
     #[must_use]
     pub fn before(mut self, commands: &str) -> Self {
-        let _ = write!(self.prelude, "{commands}; ");
+        if !commands.is_empty() {
+            self.prelude = format!("{commands}; {}", self.prelude);
+        }
         self
     }
 
@@ -223,16 +222,4 @@ fn for_each_run(runs: &[(usize, u32)]) -> String {
 pub(crate) fn enter(folder: &Path) -> String {
     // With `./` in front, a relative path is neither an option nor looked up in `CDPATH`.
     format!("cd {} || exit 127; ", quote(Path::new(".").join(folder)))
-}
-
-/// Refuses a script that the kernel would not take as one argument.
-pub(crate) fn fits(script: String) -> Result<String, Error> {
-    if script.len() <= MAX_ARGUMENT_BYTES {
-        return Ok(script);
-    }
-    Err(Error::usage(format!(
-        "the command for each host takes {} bytes, and the limit is {MAX_ARGUMENT_BYTES}",
-        script.len()
-    ))
-    .hint("put long arguments and values in a file, and list hosts of one size together"))
 }

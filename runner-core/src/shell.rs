@@ -4,6 +4,11 @@ use std::ffi::OsStr;
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
+use crate::Error;
+
+/// Linux takes 128 KiB in one argument. The rest is room for what a launcher adds.
+const MAX_ARGUMENT_BYTES: usize = 127 << 10;
+
 /// The shell that runs a job's script on every host.
 pub const SH: &str = "/bin/sh";
 
@@ -70,6 +75,18 @@ pub fn for_login_shell(script: &str) -> String {
         }
     }
     command + "'"
+}
+
+/// Refuses a script that the kernel would not take as one argument.
+pub fn fits(script: String) -> Result<String, Error> {
+    if script.len() <= MAX_ARGUMENT_BYTES {
+        return Ok(script);
+    }
+    Err(Error::usage(format!(
+        "the command for each host takes {} bytes, and the limit is {MAX_ARGUMENT_BYTES}",
+        script.len()
+    ))
+    .hint("put long arguments and values in a file, and list hosts of one size together"))
 }
 
 #[cfg(test)]

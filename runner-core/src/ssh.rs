@@ -6,11 +6,12 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
-use crate::script::fits;
-use crate::{Command, Error, Host, Invocation, Job, Script, options, shell};
+use crate::{Command, Error, Host, Invocation, Job, Remark, Script, options, shell};
 
 /// A socket's path takes 104 bytes on macOS, and ssh adds 58 to the folder's.
 const MAX_FOLDER_BYTES: usize = 45;
+
+const HOST_DOWN: &str = "check that the host is up, and that sshd listens on that port";
 
 /// The options that `job` needs, to go after `own`, the user's. Any that `own` has is left out.
 /// None holds a space, so they can be joined for a launcher that takes them in a variable.
@@ -35,16 +36,16 @@ pub fn arguments(job: &Job, own: &[String]) -> Result<Vec<String>, Error> {
     Ok(words)
 }
 
-/// Adds [`arguments`] to `variable`, in which a launcher takes options for ssh.
-pub fn configure(command: &mut Command, job: &Job, variable: &str) -> Result<(), Error> {
-    options::append(command, job, variable, &arguments(job, &words_of(job, variable))?);
-    Ok(())
-}
-
 /// The options for ssh that the user has put in `variable`.
 pub fn words_of(job: &Job, variable: &str) -> Vec<String> {
-    let value = options::variable(job, variable).unwrap_or_default();
-    value.to_string_lossy().split_whitespace().map(str::to_owned).collect()
+    let value = options::text(job, variable).unwrap_or_default();
+    value.split_whitespace().map(str::to_owned).collect()
+}
+
+/// Keeps every ssh that `command` starts from asking in a window. BatchMode is not enough, since
+/// ssh does not hand it on to its connection with a jump host.
+pub fn forbid_questions(command: &mut Command, job: &Job) {
+    options::fill(command, job, "SSH_ASKPASS_REQUIRE", "never");
 }
 
 /// One `ssh` command for each host of `job`, with the user's options `own`.
@@ -54,19 +55,18 @@ pub fn invocation(job: &Job, own: &[String]) -> Result<Invocation, Error> {
         // A terminal would merge stderr into stdout, and rewrite bytes.
         common = common.args(["-T"]);
     }
-    // ssh does not hand BatchMode on to the connection with a jump host.
-    options::fill(&mut common, job, "SSH_ASKPASS_REQUIRE", "never");
+    forbid_questions(&mut common, job);
     // SendEnv could carry these.
     options::share_environment(&mut common, job, &["SSH_"], &options::LOGIN_VARIABLES);
     let script = Script::new(job);
     let commands = job.hosts().iter().enumerate().map(|(index, host)| {
         let script = script.on_host(index)?;
         if own.is_empty() && is_caller(host, job) {
-            let mut here = Command::new(shell::SH).args(["-c", &fits(script)?]).on([host]);
+            let mut here = Command::new(shell::SH).args(["-c", &shell::fits(script)?]).on([host]);
             options::share_environment(&mut here, job, &[], &options::LOGIN_VARIABLES);
             return Ok(here);
         }
-        let remote = fits(shell::for_login_shell(&script))?;
+        let remote = shell::fits(shell::for_login_shell(&script))?;
         Ok(common.clone().args(["--", &host.target(), &remote]).on([host]))
     });
     Ok(Invocation::new(commands.collect::<Result<Vec<_>, Error>>()?))
@@ -81,10 +81,35 @@ fn is_caller(host: &Host, job: &Job) -> bool {
         && job.hosts().len() > 1
 }
 
-/// Whether ssh prints `line` when nothing is wrong.
-pub fn is_noise(line: &str) -> bool {
-    // Two jobs that start together both try to open the connection that stays.
-    line.contains("already exists, disabling multiplexing")
+/// What a line of ssh's means.
+pub fn classify(line: &str) -> Remark {
+    let line = line.trim_end();
+    let unreachable = |host: Option<&str>, hint: &str| Remark::Unreachable {
+        host: host.map(str::to_owned),
+        hint: hint.to_owned(),
+    };
+    if let Some(rest) = line.strip_prefix("ssh: Could not resolve hostname ") {
+        unreachable(rest.split(": ").next(), "check the spelling, or give the host's address")
+    } else if let Some(rest) = line.strip_prefix("ssh: connect to host ") {
+        unreachable(rest.split(' ').next(), HOST_DOWN)
+    } else if let Some((login, _)) = line.split_once(": Permission denied (")
+        && let Some((_, host)) = login.rsplit_once('@')
+    {
+        let hint = format!("set up login by key (`ssh-copy-id {login}`), or `ssh-add` your key");
+        unreachable(Some(host), &hint)
+    } else if line == "Host key verification failed." {
+        unreachable(None, "log in once with ssh, to check the host's key and record it")
+    } else if ["kex_exchange_identification: ", "Connection timed out during banner exchange"]
+        .iter()
+        .any(|start| line.starts_with(start))
+    {
+        unreachable(None, "check that ssh logs in there, and through any jump host, with no prompt")
+    } else if line.contains("already exists, disabling multiplexing") {
+        // Two jobs that start together both try to open the connection that stays.
+        Remark::Noise
+    } else {
+        Remark::Other
+    }
 }
 
 /// Whether `words` set `keyword` with `-o`, or have its short form `flag`.
@@ -132,6 +157,22 @@ mod tests {
     use std::os::unix::fs::{PermissionsExt, symlink};
 
     use super::*;
+
+    #[test]
+    fn a_failed_login_gives_the_host_and_the_cure() {
+        for (line, named, cure) in [
+            ("ssh: Could not resolve hostname n1: Name or service not known", Some("n1"), "spel"),
+            ("ssh: connect to host fd00::1 port 22: No route to host\r", Some("fd00::1"), "is up"),
+            ("me@n1: Permission denied (publickey,password).", Some("n1"), "ssh-copy-id me@n1"),
+            ("Host key verification failed.\r", None, "log in once"),
+            ("kex_exchange_identification: Connection closed by remote host", None, "jump"),
+        ] {
+            let Remark::Unreachable { host, hint } = classify(line) else { panic!("{line}") };
+            assert_eq!(host.as_deref(), named);
+            assert!(hint.contains(cure), "{hint}");
+        }
+        assert_eq!(classify("cat: /data: Permission denied (os error 13)"), Remark::Other);
+    }
 
     #[test]
     fn sockets_are_kept_only_in_a_private_folder() {

@@ -39,7 +39,7 @@ impl Job {
         let mut seen = HashSet::with_capacity(self.hosts().len());
         for host in self.hosts() {
             validate_host(host)?;
-            if !seen.insert((&host.name, &host.user)) {
+            if !seen.insert(&host.name) {
                 return Err(Error::usage(format!("host {} is listed twice", host.name))
                     .hint("list it once, with all its slots"));
             }

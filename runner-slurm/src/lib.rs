@@ -1,1 +1,22 @@
-//! Starts one program as many ranks through Slurm.
+//! Starts one program as many ranks through Slurm's `srun`.
+//!
+//! Inside an allocation a job is a step of it. Elsewhere `srun` asks for an allocation, on the
+//! hosts that the job names or on any. The hosts need only `sh`.
+//!
+//! ```
+//! use launch_runner_slurm::{Host, Job, Runner, Slurm};
+//!
+//! let job = Job::new("python", [Host::new("node0", 4), Host::new("node1", 4)]).args(["train.py"]);
+//! let invocation = Slurm.get_cmd(&job)?;
+//! assert_eq!(invocation.commands[0].program, "srun");
+//! // `invocation.run()?` runs the job to its end and gives its exit code.
+//! # Ok::<(), launch_runner_slurm::Error>(())
+//! ```
+
+mod pmi;
+mod pyxis;
+mod resources;
+mod runner;
+
+pub use launch_runner_core::prelude::*;
+pub use runner::Slurm;

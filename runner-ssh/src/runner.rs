@@ -45,10 +45,7 @@ impl Runner for Ssh {
     }
 
     fn classify(&self, line: &str) -> Remark {
-        match ssh::is_noise(line) {
-            true => Remark::Noise,
-            false => Remark::Other,
-        }
+        ssh::classify(line)
     }
 }
 

@@ -74,16 +74,21 @@ pub(super) struct Commands {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(transparent)]
 pub(super) struct Classified {
     #[serde(with = "WireRemark")]
     pub remark: Remark,
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Remark", rename_all = "snake_case")]
+#[serde(remote = "Remark", tag = "remark", rename_all = "snake_case")]
 enum WireRemark {
     Queued,
     Granted,
+    Unreachable {
+        host: Option<String>,
+        hint: String,
+    },
     Noise,
     #[serde(other)]
     Other,
@@ -166,10 +171,13 @@ pub(super) struct WireJob {
     keep_connections_ms: Option<u64>,
     #[serde(default)]
     mpi: bool,
+    mpi_program: Option<Bytes>,
     #[serde(default)]
     keep_going: bool,
     #[serde(default)]
     feed_stdin: bool,
+    #[serde(default)]
+    read_stdout: bool,
     #[serde(default)]
     mounts: Vec<Bytes>,
 }
@@ -195,6 +203,8 @@ impl From<&Job> for WireJob {
             mpi: job.mpi,
             keep_going: job.keep_going,
             feed_stdin: job.feed_stdin,
+            mpi_program: job.mpi_program.map(Bytes::of),
+            read_stdout: job.read_stdout,
             mounts: job.mounts.into_iter().map(Bytes::of).collect(),
         }
     }
@@ -219,6 +229,8 @@ impl From<WireJob> for Job {
             mpi: job.mpi,
             keep_going: job.keep_going,
             feed_stdin: job.feed_stdin,
+            mpi_program: job.mpi_program.map(Bytes::value),
+            read_stdout: job.read_stdout,
             mounts: job.mounts.into_iter().map(Bytes::value).collect(),
         }
     }
@@ -276,6 +288,7 @@ mod tests {
         (job.id, job.launcher_args) = (Some("j1".into()), vec!["-v".into()]);
         (job.ssh_port, job.keep_connections) = (Some(2222), Some(Duration::from_secs(60)));
         (job.mpi, job.keep_going, job.feed_stdin) = (true, true, true);
+        (job.mpi_program, job.read_stdout) = (Some("solver".into()), true);
         job.mounts = vec!["/opt".into()];
         let expected = serde_json::json!({"protocol": 1, "call": "validate", "job": {
             "placement": {"hosts": [
@@ -286,6 +299,7 @@ mod tests {
             "withheld": ["TOKEN"], "cwd": "/data", "master_addr": "node0", "master_port": 29500,
             "id": "j1", "launcher_args": ["-v"], "ssh_port": 2222, "keep_connections_ms": 60000,
             "mpi": true, "keep_going": true, "feed_stdin": true, "mounts": ["/opt"],
+            "mpi_program": "solver", "read_stdout": true,
         }});
         let line = encode(Request::Validate { job: (&job).into() }).unwrap();
         assert_eq!(serde_json::from_slice::<serde_json::Value>(&line).unwrap(), expected);

@@ -1,0 +1,139 @@
+//! The command line of Hydra, the launcher that MPICH, MVAPICH and Intel MPI share.
+
+use launch_runner_core::prelude::*;
+use launch_runner_core::{Script, options, shell, ssh};
+
+/// Not `mpirun`: Intel's is a script, which passes no signal on.
+pub const PROGRAM: &str = "mpiexec";
+
+const PLACING: &[&str] = &[
+    "-n",
+    "-np",
+    "-f",
+    "-hostfile",
+    "-machinefile",
+    "-machine",
+    "-host",
+    "-hosts",
+    "-hostlist",
+    "-ppn",
+    "-perhost",
+    "-grr",
+    "-rr",
+    "-rankmap",
+    "-configfile",
+];
+
+/// How one implementation spells what they all can do.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Hydra {
+    /// The option for a file of `host:count` lines, whose counts are obeyed.
+    hostfile: &'static str,
+    /// The option that says how to reach hosts.
+    bootstrap: &'static str,
+    /// The variable that holds more options for ssh.
+    ssh_options: &'static str,
+    /// The arguments that turn binding off.
+    unbound: &'static [&'static str],
+    /// The options and variables with which a user asks for binding.
+    binding: &'static [&'static str],
+}
+
+impl Hydra {
+    /// The Hydra of MPICH and MVAPICH.
+    pub const MPICH: Self = Self {
+        hostfile: "-f",
+        bootstrap: "-launcher",
+        ssh_options: "HYDRA_LAUNCHER_EXTRA_ARGS",
+        unbound: &["-bind-to", "none"],
+        binding: &["-bind-to", "-binding", "HYDRA_BINDING"],
+    };
+
+    /// The Hydra of Intel MPI.
+    pub const INTEL: Self = Self {
+        hostfile: "-machinefile",
+        bootstrap: "-bootstrap",
+        ssh_options: "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS",
+        unbound: &["-genv", "I_MPI_PIN", "0"],
+        binding: &["-binding", "I_MPI_PIN"],
+    };
+
+    /// The command that runs `script` once for each process of `job`.
+    pub fn invocation(&self, job: &Job, script: Script) -> Result<Invocation, Error> {
+        let line = |host: &Host| format!("{}:{}\n", host.name, job.processes_for(host.slots));
+        let mut invocation = Invocation::default();
+        let hostfile =
+            invocation.add_file("hosts", job.hosts().iter().map(line).collect::<String>())?;
+        let mut command = Command::new(PROGRAM)
+            .args([self.hostfile.as_ref(), hostfile.as_os_str()])
+            .args(["-n", &job.process_count().to_string()])
+            .on(job.hosts());
+        let own = ["HYDRA_", "I_MPI_", "MPIEXEC_"];
+        options::share_environment(&mut command, job, &own, &options::LOGIN_VARIABLES);
+
+        let is_given = |names: &[&str]| options::given(job, names).is_some();
+        if !is_given(&["-launcher", "-bootstrap"]) {
+            // Through a scheduler's launcher, Hydra gives hosts one another's counts.
+            command = command.args([self.bootstrap, "ssh"]);
+            self.configure_ssh(&mut command, job)?;
+        } else if job.ssh_port.is_some() {
+            self.configure_ssh(&mut command, job)?;
+        }
+        if !self.binding.iter().any(|name| asks_for(job, name)) {
+            command = command.args(self.unbound);
+        }
+        if !is_given(&["-genvall", "-genvlist", "-genvnone", "-envall", "-envlist", "-envnone"]) {
+            // Otherwise this login's variables replace those of every host.
+            command = command.args(["-genvnone"]);
+        }
+        if job.keep_going && !is_given(&["-disable-auto-cleanup"]) {
+            command = command.args(["-disable-auto-cleanup"]);
+        }
+        let script = match is_given(&["-wdir"]) {
+            true => script,
+            false => {
+                // Hydra aborts the job where its folder is missing, so the script changes folder.
+                command = command.args(["-wdir", "/"]);
+                enter_callers_folder(script, job)
+            }
+        };
+        let script = script.in_task("PMI_RANK")?;
+        invocation.commands.push(command.args(&job.launcher_args).args([shell::SH, "-c", &script]));
+        Ok(invocation)
+    }
+
+    fn configure_ssh(&self, command: &mut Command, job: &Job) -> Result<(), Error> {
+        let mut words = ssh::words_of(job, self.ssh_options);
+        // Slurm puts this there for srun, and ssh would reject it.
+        words.retain(|word| word != "--external-launcher");
+        words.extend(ssh::arguments(job, &words)?);
+        command.env.insert(self.ssh_options.to_owned(), Some(words.join(" ").into()));
+        ssh::forbid_questions(command, job);
+        Ok(())
+    }
+}
+
+/// Refuses what Hydra cannot do, for `runner`.
+pub fn validate(job: &Job, runner: &dyn Runner) -> Result<(), Error> {
+    job.validate(runner)?;
+    options::refuse_colons(job, runner.name())?;
+    options::refuse_placement(job, options::given(job, PLACING))?;
+    options::refuse_diversion(job, options::given(job, &["-outfile", "-outfile-pattern"]))
+}
+
+/// Whether the user has set a variable, perhaps with `-genv`, or given an option.
+pub fn asks_for(job: &Job, name: &str) -> bool {
+    options::variable(job, name).is_some()
+        || job.launcher_args.iter().any(|word| word.split('=').next() == Some(name))
+        || name.starts_with('-') && options::given(job, &[name]).is_some()
+}
+
+/// Starts where the other launchers do: in the caller's folder if the host has it, else at home.
+fn enter_callers_folder(script: Script, job: &Job) -> Script {
+    match std::env::current_dir() {
+        _ if job.cwd.as_ref().is_some_and(|folder| folder.is_absolute()) => script,
+        Ok(folder) => script.before(&format!("cd {} 2>/dev/null || cd", shell::quote(folder))),
+        Err(_) => script.before("cd"),
+    }
+}

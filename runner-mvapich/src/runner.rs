@@ -1,0 +1,59 @@
+use launch_runner_core::mpi::{self, Flavour};
+use launch_runner_core::prelude::*;
+use launch_runner_core::{async_trait, ssh};
+use launch_runner_mpich::hydra::{self, Hydra};
+
+/// What suits MVAPICH2 to deep learning, and keeps every version from binding ranks by itself.
+/// Each version ignores the names of the others.
+const DEFAULTS: [(&str, &str); 7] = [
+    ("MV2_SMP_USE_CMA", "0"),
+    ("MV2_DEBUG_SHOW_BACKTRACE", "1"),
+    ("MV2_SUPPORT_DL", "1"),
+    ("MV2_ENABLE_AFFINITY", "0"),
+    ("MV2_INTER_ALLGATHER_TUNING", "5"),
+    ("MV2_CUDA_USE_NAIVE", "0"),
+    ("MVP_ENABLE_AFFINITY", "0"),
+];
+
+/// Starts a job with one `mpiexec` command of MVAPICH.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mvapich;
+
+#[async_trait]
+impl Runner for Mvapich {
+    fn name(&self) -> &str {
+        "mvapich"
+    }
+
+    async fn backend_exists(&self) -> Availability {
+        Flavour::Mvapich.version(hydra::PROGRAM).await.into()
+    }
+
+    fn validate_args(&self, job: &Job) -> Result<(), Error> {
+        hydra::validate(job, self)
+    }
+
+    fn get_cmd(&self, job: &Job) -> Result<Invocation, Error> {
+        self.validate_args(job)?;
+        Hydra::MPICH.invocation(job, mpi::script(job).before(&defaults(job)))
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        mpi::capabilities()
+    }
+
+    fn classify(&self, line: &str) -> Remark {
+        ssh::classify(line)
+    }
+}
+
+/// Commands that set, on each host, the defaults that the user has left open.
+fn defaults(job: &Job) -> String {
+    let is_open = |name| !hydra::asks_for(job, name);
+    let open = DEFAULTS.into_iter().filter(|(name, _)| is_open(name));
+    let mut commands: Vec<_> = open.map(|(name, value)| format!("export {name}={value}")).collect();
+    if is_open("MV2_USE_CUDA") {
+        commands.push("[ -e /dev/nvidiactl ] && export MV2_USE_CUDA=1".to_owned());
+    }
+    commands.join("; ")
+}
