@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use clap::{ArgMatches, Args, Command, FromArgMatches};
-use launch_plan::options::{RunOptions, usage_error};
+use launch_plan::options::{RunOptions, in_help_order, usage_error};
 use launch_plan::{Caller, Translation, dialect};
 use launch_runner_core::Error;
 
@@ -77,7 +77,11 @@ const DIALECTS: &[Dialect] = &[
 
 const ABOUT: &str = "Start one program as many ranks on many hosts";
 
-const EXAMPLES: &str = "
+/// The forms of the command line.
+pub const USAGE: &str = "launch [OPTIONS] PROGRAM [ARGS...]\n       launch COMMAND ...";
+
+/// Typical commands, each after a line break.
+pub const EXAMPLES: &str = "
   launch --nproc-per-node 4 train.py --lr 0.1   four ranks on this machine
   launch --hosts 'node[0-3]:8' train.py         over ssh
   launch --launcher slurm train.py              on the whole allocation
@@ -86,7 +90,7 @@ const EXAMPLES: &str = "
 impl Subcommand {
     fn command(&self) -> Command {
         let command = Command::new(self.name).bin_name(format!("launch {}", self.name));
-        (self.define)(command).about(self.about).long_about(None)
+        in_help_order((self.define)(command)).about(self.about).long_about(None)
     }
 
     /// What follows this subcommand's name, if `args` start with it.
@@ -109,7 +113,7 @@ fn top() -> Command {
         .bin_name("launch")
         .version(env!("CARGO_PKG_VERSION"))
         .about(ABOUT)
-        .override_usage("launch [OPTIONS] PROGRAM [ARGS...]\n       launch COMMAND ...")
+        .override_usage(USAGE)
         .after_help(format!(
             "D is a duration: 30s, 5m, or seconds. Defaults are in brackets.\n\n\
              {heading}Commands{heading:#} (each has its own --help):\n  {own}\n  \
@@ -128,7 +132,9 @@ pub fn tree() -> Command {
     });
     tree.disable_help_subcommand(true).subcommands(DIALECTS.iter().map(|dialect| {
         let original = dialect.links.first().unwrap_or(&dialect.name);
-        Command::new(dialect.name).about(format!("Run a job with the arguments of {original}"))
+        Command::new(dialect.name)
+            .bin_name(format!("launch {}", dialect.name))
+            .about(format!("Run a job with the arguments of {original}"))
     }))
 }
 

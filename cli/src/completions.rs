@@ -1,8 +1,12 @@
 //! `launch completions`: shell completions and the man page, from the definitions of the options.
 
-use clap::ValueEnum;
+use std::io::{self, Write};
+
 use clap::builder::{PossibleValue, PossibleValuesParser};
+use clap::{Command, ValueEnum};
 use clap_complete::Shell;
+use clap_mangen::Man;
+use clap_mangen::roff::{Roff, roman};
 use launch_plan::Caller;
 use launch_runner_core::Error;
 
@@ -31,7 +35,35 @@ pub fn run(args: Args, _caller: &Caller) -> Result<u8, Error> {
             clap_complete::generate(shell, &mut tree, "launch", &mut script);
             out.write_all(&script)
         }
-        Err(_) => clap_mangen::Man::new(tree).render(out),
+        Err(_) => manual(tree, out),
     })?;
     Ok(0)
+}
+
+/// One page: the options of a run, and then each other command's help.
+fn manual(tree: Command, out: &mut dyn Write) -> io::Result<()> {
+    let page = Man::new(tree.clone());
+    page.render_title(out)?;
+    page.render_name_section(out)?;
+    let mut usage = Roff::new();
+    verbatim(usage.control("SH", ["SYNOPSIS"]), commands::USAGE.lines().map(str::trim));
+    usage.to_writer(out)?;
+    page.render_options_section(out)?;
+
+    let mut rest = Roff::new();
+    rest.control("SH", ["COMMANDS"]);
+    let subcommands = tree.get_subcommands().filter(|command| command.get_name() != "run");
+    for command in
+        subcommands.flat_map(|command| [command].into_iter().chain(command.get_subcommands()))
+    {
+        let name = command.get_bin_name().unwrap_or_default();
+        let help = command.clone().term_width(72).render_help().to_string();
+        verbatim(rest.control("SS", [name]), help.lines());
+    }
+    verbatim(rest.control("SH", ["EXAMPLES"]), commands::EXAMPLES.trim().lines().map(str::trim));
+    rest.to_writer(out)
+}
+
+fn verbatim<'a>(page: &mut Roff, lines: impl Iterator<Item = &'a str>) {
+    lines.fold(page.control("nf", []), |page, line| page.text([roman(line)])).control("fi", []);
 }

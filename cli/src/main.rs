@@ -7,6 +7,7 @@ mod completions;
 mod configure;
 mod console;
 mod deploy;
+mod direct;
 mod hosts;
 mod jobs;
 mod parse;

@@ -2,9 +2,9 @@
 
 use launch_plan::options::RunOptions;
 use launch_plan::{Caller, DryRun, Request, Resolved};
-use launch_runner_core::{Availability, Error, Invocation, Start};
+use launch_runner_core::{Error, Invocation, Start};
 
-use crate::{caller, console, runners, runtime, supervise};
+use crate::{caller, console, direct, runners, runtime, supervise};
 
 /// Runs the job that `options` describe.
 pub fn command(options: RunOptions, caller: &Caller) -> Result<u8, Error> {
@@ -23,12 +23,7 @@ pub fn run(request: Request) -> Result<u8, Error> {
     if !request.direct {
         return supervise::supervise(runner, job, planner, &request);
     }
-    runtime::block_on(async {
-        if let Availability::Missing(error) = runner.backend_exists().await {
-            return Err(error);
-        }
-        runner.get_cmd(&job)?.run_async().await
-    })?
+    runtime::block_on(direct::run(&*runner, &job))?
 }
 
 /// Discovers hosts, chooses the backend and refuses what it cannot do. Contacts no host.

@@ -6,6 +6,7 @@ use launch_cluster::discover::Source;
 use launch_cluster::{filter, hostlist};
 use launch_runner_core::facts::HostFacts;
 use launch_runner_core::limits::MAX_RANKS;
+use launch_runner_core::supervision::{Join, Supervision};
 use launch_runner_core::{Error, Host, Placement};
 
 use crate::{Caller, Request, Slots};
@@ -68,12 +69,12 @@ pub(crate) fn anywhere(request: &Request) -> Result<Placement, Error> {
 
 /// Settles the request's hosts, and places the job on them.
 pub(crate) fn on_hosts(request: &mut Request, caller: &Caller) -> Result<Placement, Error> {
-    let joined = request.supervision.join.is_some();
     if request.hosts.is_empty() {
         request.hosts = vec![Host::named("localhost")];
     }
     filter(request)?;
-    if joined {
+    if let Some(join) = &request.supervision.join {
+        check_joined_size(&request.supervision, join)?;
         take_own_name(request, caller);
     } else {
         keep_enough(request)?;
@@ -86,6 +87,36 @@ pub(crate) fn on_hosts(request: &mut Request, caller: &Caller) -> Result<Placeme
     let hosts: Vec<Host> = request.hosts.iter().map(counted).collect();
     hostlist::check_size(&hosts)?;
     Ok(Placement::Hosts(hosts))
+}
+
+/// Of a list that names all hosts of a joined job, keeps the one at `place`.
+pub(crate) fn keep_own_host(request: &mut Request, place: u32) -> Result<(), Error> {
+    let listed = count(&request.hosts);
+    if listed > 1 || (listed == 1 && request.supervision.nodes.is_none()) {
+        let own = request.hosts.get(place as usize).cloned().ok_or_else(|| {
+            Error::usage(format!("--node-rank {place} names none of the {listed} hosts"))
+                .hint("node ranks count from 0")
+        })?;
+        request.hosts = vec![own];
+        request.supervision.nodes.get_or_insert(listed..=listed);
+    }
+    Ok(())
+}
+
+/// Refuses a joined job that could never be complete.
+fn check_joined_size(supervision: &Supervision, join: &Join) -> Result<(), Error> {
+    match (&supervision.nodes, join.node_rank) {
+        (None, _) if join.world_size.is_none() => {
+            Err(Error::usage("a joined job must know how many hosts to wait for")
+                .hint("add --num-nodes N, or MIN:MAX"))
+        }
+        (Some(nodes), Some(place)) if place >= *nodes.end() => Err(Error::usage(format!(
+            "node rank {place} is outside a job of {} hosts",
+            nodes.end()
+        ))
+        .hint("node ranks count from 0")),
+        _ => Ok(()),
+    }
 }
 
 /// Its peers cannot tell one `localhost` from another.

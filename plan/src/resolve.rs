@@ -5,7 +5,7 @@ use std::sync::Arc;
 use launch_cluster::discover::Source;
 use launch_cluster::network::Interfaces;
 use launch_runner_core::roster::Planner;
-use launch_runner_core::{Error, Job, Mpi, Runner};
+use launch_runner_core::{Error, Job, Runner};
 
 use crate::forward::Forwarding;
 use crate::planner::JobPlanner;
@@ -18,7 +18,8 @@ use crate::{Caller, Request, direct, nested, peers, placement};
 pub struct Resolved {
     /// The backend.
     pub runner: Arc<dyn Runner>,
-    /// Where the job runs. It has a program only under `--direct`: a supervisor puts in its agent.
+    /// Where the job runs. Its program is the ranks' only under `--direct`: a supervisor puts in
+    /// its agent.
     pub job: Job,
     /// What each host runs.
     pub planner: Arc<dyn Planner>,
@@ -38,7 +39,6 @@ pub fn resolve(
     nested::refuse(&request)?;
     peers::detect(&mut request, caller)?;
     let runner = find_hosts_and_runner(&mut request, caller, find)?;
-    refuse_unsupported(&request, &*runner)?;
 
     let capabilities = runner.capabilities();
     let placement = if request.hosts.is_empty() && capabilities.chooses_hosts {
@@ -49,11 +49,19 @@ pub fn resolve(
     if request.direct {
         direct::refuse_supervision(&request)?;
     }
-    let mut job = Job::placed("", placement);
+    let mut job = Job::placed("launch", placement);
     job.launcher_args.clone_from(&request.launcher_args);
     job.ssh_port = request.ssh_port;
     job.keep_connections = request.keep_connections;
     job.mpi = request.mpi;
+    job.validate(&*runner)?;
+    if let [host] = job.hosts()
+        && capabilities.local_only
+        && request.supervision.join.is_none()
+        && !is_here(host, caller)
+    {
+        request.warnings.push(format!("the ranks of {} run on this machine", host.name));
+    }
 
     let all_here = !request.hosts.is_empty() && request.hosts.iter().all(|h| is_here(h, caller));
     let in_callers_step = capabilities.local_only
@@ -112,23 +120,5 @@ fn find_hosts_and_runner(
         None if scheduler_job == Some(Source::Slurm) => find("slurm"),
         None if request.hosts.iter().all(is_plainly_here) => find("local"),
         None => find("ssh"),
-    }
-}
-
-fn refuse_unsupported(request: &Request, runner: &dyn Runner) -> Result<(), Error> {
-    let can = runner.capabilities();
-    let has_user = request.hosts.iter().any(|host| host.user.is_some());
-    let refused = [
-        (request.ssh_port.is_some() && !can.ssh_port, "--ssh-port"),
-        (request.keep_connections.is_some() && !can.keep_connections, "--keep-connections"),
-        (request.mpi && can.mpi == Mpi::Never, "--mpi"),
-        (has_user && !can.remote_user, "user@host"),
-    ];
-    match refused.iter().find(|(is_refused, _)| *is_refused) {
-        Some((_, option)) => {
-            Err(Error::usage(format!("{option} cannot be used with --launcher {}", runner.name()))
-                .hint("leave it out, or choose a backend that has it: see `launch runners`"))
-        }
-        None => Ok(()),
     }
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::{fmt, fs, io, thread};
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
@@ -161,15 +162,41 @@ impl Invocation {
 
     /// [`run`](Self::run), for tokio. Dropping the future kills the commands.
     pub async fn run_async(&self) -> Result<u8, Error> {
+        self.run_until(std::future::pending()).await
+    }
+
+    /// [`run_async`](Self::run_async), which sends the commands SIGTERM once `stop` is ready, and
+    /// then waits on for them.
+    pub async fn run_until(&self, stop: impl Future<Output = ()>) -> Result<u8, Error> {
+        let (stopping, _) = tokio::sync::watch::channel(());
         let mut running = JoinSet::new();
         for (index, command) in self.commands.iter().enumerate() {
             let stdin = if index == 0 { Stdio::inherit() } else { Stdio::null() };
             let spawned = command.to_tokio().stdin(stdin).kill_on_drop(true).spawn();
             let mut child = spawned.map_err(|error| cannot_start(command, &error))?;
-            running.spawn(async move { child.wait().await });
+            let mut stopping = stopping.subscribe();
+            running.spawn(async move {
+                tokio::select! {
+                    status = child.wait() => return status,
+                    _ = stopping.changed() => {}
+                }
+                // A child has an id only until it is reaped, so this is never a stranger's.
+                if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+                    kill_process(pid, Signal::TERM)?;
+                }
+                child.wait().await
+            });
         }
+        let mut pass_on = std::pin::pin!(async {
+            stop.await;
+            drop(stopping);
+            std::future::pending().await
+        });
         let mut code = 0;
-        while let Some(ended) = running.join_next().await {
+        while let Some(ended) = tokio::select! {
+            ended = running.join_next() => ended,
+            never = &mut pass_on => never,
+        } {
             let status = (ended.unwrap_or_else(|error| Err(error.into())))
                 .map_err(|error| Error::cluster(format!("cannot wait for the job: {error}")))?;
             if code == 0 {

@@ -16,13 +16,13 @@ use crate::{Caller, Request, Slots};
 /// The options of every command that reaches hosts.
 #[derive(Args, Clone, Debug, Default)]
 pub struct ClusterOptions {
-    /// auto, local, ssh, pdsh, openmpi, mpich, impi, mvapich, slurm, or a plug-in
+    /// auto, local, ssh, pdsh, openmpi, mpich, impi, mvapich, slurm, a plug-in
     #[arg(long, value_name = "NAME", help_heading = BACKEND)]
     launcher: Option<String>,
     /// More arguments for the backend's own command
     #[arg(long, value_name = "STR", allow_hyphen_values = true, help_heading = BACKEND)]
     #[arg(value_parser = values::words)]
-    launcher_args: Option<std::vec::Vec<String>>,
+    launcher_args: Vec<std::vec::Vec<String>>,
     /// The port of the hosts' ssh servers
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     #[arg(help_heading = BACKEND)]
@@ -37,16 +37,16 @@ pub struct ClusterOptions {
     pub(super) hostfile: Option<PathBuf>,
     /// Hosts and their slots: 'node[0-3]:2,big:8'
     #[arg(long, value_name = "LIST", conflicts_with = "discover", help_heading = HOSTS)]
-    hosts: Option<String>,
+    hosts: Vec<String>,
     /// slurm, pbs, lsf, sge, lws, tpu or cmd:COMMAND
     #[arg(long, value_name = "SOURCE", help_heading = HOSTS)]
     pub(super) discover: Option<String>,
     /// Use only these: 'node0@node1:0,2', 'node[0-3]'
     #[arg(long, value_name = "FILTER", help_heading = HOSTS)]
-    include: Option<String>,
+    include: Vec<String>,
     /// Leave out these hosts or slots
     #[arg(long, value_name = "FILTER", help_heading = HOSTS)]
-    exclude: Option<String>,
+    exclude: Vec<String>,
     /// How many hosts to use
     #[arg(long, value_name = "N|MIN:MAX", value_parser = values::node_count)]
     #[arg(help_heading = HOSTS)]
@@ -57,7 +57,7 @@ pub struct ClusterOptions {
 
     /// Interfaces or networks to use, best first
     #[arg(long, value_name = "NAME|CIDR", help_heading = NETWORK)]
-    interface: Option<String>,
+    interface: Vec<String>,
 
     /// Time for hosts to check in [60s; Slurm, joining: 15m]
     #[arg(long, value_name = "D", value_parser = values::positive_duration)]
@@ -76,7 +76,7 @@ impl ClusterOptions {
     /// Puts these options into `request`, reading any hostfile.
     pub fn apply(&self, request: &mut Request, caller: &Caller) -> Result<(), Error> {
         request.launcher = self.launcher.clone().filter(|name| !name.eq_ignore_ascii_case("auto"));
-        request.launcher_args = self.launcher_args.clone().unwrap_or_default();
+        request.launcher_args = self.launcher_args.concat();
         request.ssh_port = self.ssh_port;
         request.keep_connections = self.keep_connections;
         request.slots = self.nproc_per_node;
@@ -84,13 +84,18 @@ impl ClusterOptions {
         request.supervision.start_timeout = self.start_timeout;
         let interfaces = self.interface.iter().flat_map(|list| list.split(','));
         request.interfaces = interfaces.map(|name| name.trim().to_owned()).collect();
-        request.hosts = match (&self.hosts, &self.hostfile, &self.discover) {
+        request.hosts = match (&joined(&self.hosts, ","), &self.hostfile, &self.discover) {
             (Some(list), ..) => hostlist::parse(list).map_err(|error| error.at("--hosts"))?,
             (_, Some(path), _) => hostfile::read(caller.path(path))?.hosts,
             (.., Some(source)) => source.parse::<Source>()?.hosts(&caller.env)?,
             _ => Vec::new(),
         };
-        request.filters = Filters { include: self.include.clone(), exclude: self.exclude.clone() };
+        request.filters =
+            Filters { include: joined(&self.include, "@"), exclude: joined(&self.exclude, "@") };
         if request.hosts.is_empty() { Ok(()) } else { placement::filter(request) }
     }
+}
+
+fn joined(occurrences: &[String], separator: &str) -> Option<String> {
+    (!occurrences.is_empty()).then(|| occurrences.join(separator))
 }

@@ -35,7 +35,7 @@ pub struct EnvironmentOptions {
     no_forward: Vec<String>,
     /// Shell commands to run first on each host
     #[arg(long, value_name = "SHELL", help_heading = PROGRAM)]
-    setup: Option<OsString>,
+    setup: Vec<OsString>,
     /// Run inside this: 'apptainer exec image.sif'
     #[arg(long, value_name = "COMMAND", value_parser = values::words, help_heading = PROGRAM)]
     wrap: Option<std::vec::Vec<String>>,
@@ -66,10 +66,16 @@ impl EnvironmentOptions {
         }
         request.forward.clone_from(&self.forward);
         request.no_forward.clone_from(&self.no_forward);
-        request.setup = self.setup.clone().filter(|commands| !commands.is_empty());
+        request.setup =
+            self.setup.iter().filter(|commands| !commands.is_empty()).cloned().reduce(and_then);
         request.supervision.wrap = self.wrap.iter().flatten().map(Into::into).collect();
         Ok(())
     }
+}
+
+/// Shell commands that run `second` if `first` succeeds. Either may end in a comment.
+fn and_then(first: OsString, second: OsString) -> OsString {
+    ["{ ".into(), first, "\n} && { ".into(), second, "\n}".into()].into_iter().collect::<OsString>()
 }
 
 fn assignment(text: OsString) -> Result<(String, OsString), &'static str> {

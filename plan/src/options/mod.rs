@@ -33,6 +33,17 @@ const SUPERVISION: &str = "Supervision";
 const OUTPUT: &str = "Output";
 const SETTINGS: &str = "Settings";
 
+/// Orders the groups of options in `command`'s help, which would otherwise follow the structs.
+pub fn in_help_order(mut command: clap::Command) -> clap::Command {
+    for heading in [BACKEND, HOSTS, NETWORK, PROGRAM, SUPERVISION, OUTPUT, SETTINGS] {
+        let group = command.get_arguments().filter(|arg| arg.get_help_heading() == Some(heading));
+        let ids: Vec<_> = group.map(|arg| arg.get_id().clone()).collect();
+        // An argument that is changed moves to the end.
+        command = ids.iter().fold(command, |command, id| command.mut_arg(id, |arg| arg));
+    }
+    command
+}
+
 /// Puts a parser's complaint into the form of every other error.
 pub fn usage_error(error: &clap::Error, command: &str) -> Error {
     let text = error.render().to_string();

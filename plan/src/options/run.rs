@@ -16,7 +16,7 @@ use launch_runner_core::supervision::Join;
 
 use super::{BACKEND, HOSTS, JobOptions, NETWORK, PROGRAM, values};
 use crate::dialect::mlx;
-use crate::{Bind, Caller, Program, Request, direct, peers};
+use crate::{Bind, Caller, Program, Request, direct, peers, placement};
 
 /// Where hosts with a `--node-rank` meet when no port is given: PyTorch's customary one.
 const DEFAULT_JOIN_PORT: u16 = 29500;
@@ -84,7 +84,14 @@ impl RunOptions {
             bind: self.bind.unwrap_or_default(),
             ..self.job.request(caller)?
         };
-        request.supervision.join = self.joining(caller)?;
+        if let (Some(_), Program::Executable(name)) = (&request.python, &request.program) {
+            let name = name.display();
+            request.warnings.push(format!("--python is not used: {name} is executed as it is"));
+        }
+        request.supervision.join = self.joining(&request, caller)?;
+        if let Some(place) = self.node_rank {
+            placement::keep_own_host(&mut request, place)?;
+        }
         self.choose_framework(&mut request, caller)?;
         match self.job.supervision.given_wait() {
             Some(option) if self.direct => Err(direct::refusal(option)),
@@ -123,9 +130,10 @@ impl RunOptions {
         }
     }
 
-    fn joining(&self, caller: &Caller) -> Result<Option<Join>, Error> {
+    fn joining(&self, request: &Request, caller: &Caller) -> Result<Option<Join>, Error> {
         let mut join = Join::default();
-        match (&self.join, self.node_rank, &self.master_addr) {
+        let first = request.hosts.first().map(|host| &host.name);
+        match (&self.join, self.node_rank, self.master_addr.as_ref().or(first)) {
             (Some((host, port)), ..) => (join.host, join.port) = (host.clone(), *port),
             (None, Some(_), Some(host)) if self.master_port != Some(0) => {
                 (join.host, join.port) =

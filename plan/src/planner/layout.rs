@@ -1,5 +1,7 @@
 //! Ranks, addresses, ports and devices for the hosts of one attempt.
 
+use std::net::Ipv4Addr;
+
 use launch_cluster::devices;
 use launch_frameworks::{Layout, LayoutHost};
 use launch_runner_core::env::Edits;
@@ -52,8 +54,14 @@ impl JobPlanner {
         }
         for host in &mut layout.hosts {
             let name = host.name.trim_matches(['<', '>']);
-            host.address = format!("<{name}:addr>");
-            host.interface = format!("<{name}:interface>");
+            if !self.request.direct {
+                host.address = format!("<{name}:addr>");
+                host.interface = format!("<{name}:interface>");
+            } else if self.site.capabilities.local_only {
+                host.address = Ipv4Addr::LOCALHOST.to_string();
+            } else {
+                host.address = host.name.to_owned();
+            }
             let ports = self.preparation(host.listed_at, Edits::default()).ports;
             host.ports = (1..ports).map(|number| format!("<{name}:port{number}>")).collect();
             if self.request.excluded_slots.contains_key(host.name) {

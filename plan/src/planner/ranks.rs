@@ -21,7 +21,8 @@ pub(super) struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     pub fn new(planner: &'a JobPlanner, layout: Layout<'a>) -> Self {
-        let step = layout.in_slurm_step.then(|| Step::new(&layout, planner.cpus_per_task));
+        let step = (layout.in_slurm_step && !planner.request.direct)
+            .then(|| Step::new(&layout, planner.cpus_per_task));
         Self { planner, layout, step }
     }
 
@@ -29,7 +30,9 @@ impl<'a> Attempt<'a> {
         let layout = &self.layout;
         let host = layout.hosts.get(index);
         let host = host.ok_or_else(|| Error::cluster(format!("the job has no host {index}")))?;
-        let argv = self.planner.command.argv(host.facts);
+        let request = &self.planner.request;
+        let wrap = request.supervision.wrap.iter().filter(|_| request.direct).cloned();
+        let argv: Vec<_> = wrap.chain(self.planner.command.argv(host.facts)).collect();
         let shared = self.host_variables(host, index);
         let mut plan = HostPlan::default();
         let mut shares = self.shares(host, &mut plan.warnings).into_iter();
@@ -55,10 +58,12 @@ impl<'a> Attempt<'a> {
             if let Some(share) = shares.next() {
                 (process.cpus, process.memory_nodes) = (share.cpus, share.memory_nodes);
             }
-            process.env.fill("OMP_NUM_THREADS", self.threads(host, &process.cpus));
+            if !request.direct {
+                process.env.fill("OMP_NUM_THREADS", self.threads(host, &process.cpus));
+            }
             plan.processes.push(process);
         }
-        for framework in &self.planner.request.frameworks {
+        for framework in &request.frameworks {
             framework.apply(layout, index, &mut plan)?;
         }
         Ok(plan)

@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::Path;
 
-use clap::{Arg, ValueHint};
+use clap::{Arg, ArgAction, ValueHint};
 use launch_runner_core::Error;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{DEFINITION, Setting, adds_up, long, option, spell};
+use super::{DEFINITION, Setting, long, option, spell};
 
 /// How alike two names must be for one to be suggested for the other.
 const ALIKE: f64 = 0.75;
@@ -154,10 +154,9 @@ fn values(option: &Arg, value: &DeValue<'_>) -> Result<Vec<String>, Error> {
             let items = items.iter().map(|item| scalar(item.get_ref()));
             let items: Vec<String> = items.collect::<Result<_, _>>()?;
             match name {
-                _ if adds_up(option) => Ok(items),
-                "hosts" | "interface" | "show" => Ok(vec![items.join(",")]),
-                "include" | "exclude" => Ok(vec![items.join("@")]),
                 "launcher-args" | "wrap" => Ok(vec![shell_words::join(items)]),
+                "show" => Ok(vec![items.join(",")]),
+                _ if matches!(option.get_action(), ArgAction::Append) => Ok(items),
                 _ => Err(wrong(value)),
             }
         }

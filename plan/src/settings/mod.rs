@@ -6,11 +6,12 @@
 mod file;
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Args, Command};
+use clap::{Arg, ArgMatches, Args, Command};
 use launch_runner_core::Error;
 
 use crate::Caller;
@@ -85,8 +86,9 @@ fn long(option: &Arg) -> &str {
     option.get_long().unwrap_or_default()
 }
 
+/// Whether a higher layer adds to the option's values. Otherwise it replaces them.
 fn adds_up(option: &Arg) -> bool {
-    matches!(option.get_action(), ArgAction::Append)
+    matches!(long(option), "env" | "env-file" | "forward" | "no-forward")
 }
 
 fn conflict(a: &Arg, b: &Arg) -> bool {
@@ -134,7 +136,7 @@ fn file_layers(typed: &ArgMatches, caller: &Caller) -> Result<Vec<Vec<Setting>>,
     let profile = chosen("profile", "LAUNCH_PROFILE").map(OsStr::to_string_lossy);
     let path = match (chosen("config", "LAUNCH_CONFIG"), &profile) {
         (Some(path), _) => PathBuf::from(path),
-        _ if caller.cwd.join(DEFAULT_FILE).symlink_metadata().is_ok() => DEFAULT_FILE.into(),
+        _ if has_default_file(&caller.cwd)? => DEFAULT_FILE.into(),
         (None, None) => return Ok(Vec::new()),
         (None, Some(name)) => {
             return Err(Error::usage(format!(
@@ -144,6 +146,18 @@ fn file_layers(typed: &ArgMatches, caller: &Caller) -> Result<Vec<Vec<Setting>>,
         }
     };
     file::layers(&launch_cluster::text::read(caller.path(&path))?, &path, profile.as_deref())
+}
+
+/// Settings can run commands, so a file that anyone could have left in `folder` is not taken unasked.
+fn has_default_file(folder: &Path) -> Result<bool, Error> {
+    let Ok(file) = folder.join(DEFAULT_FILE).symlink_metadata() else { return Ok(false) };
+    let is_public = folder.metadata().is_ok_and(|folder| folder.mode() & 0o002 != 0);
+    if is_public && ![0, rustix::process::geteuid().as_raw()].contains(&file.uid()) {
+        return Err(Error::usage("it belongs to another user, in a folder that all can write to")
+            .at(DEFAULT_FILE)
+            .hint(format!("pass --config {DEFAULT_FILE} to trust it, or --config /dev/null")));
+    }
+    Ok(true)
 }
 
 /// The arguments that give `option` this value, which is checked here while its place is known.

@@ -38,7 +38,7 @@ fn lists_add_up_and_a_variable_turns_a_switch_off() {
         "sync = true\nMPI = true\nhosts = ['a:1', 'b']\nwrap = ['x', 'y z']\n[env]\nB = 1\nA = 'x'";
     assert_eq!(
         added(text, &[("LAUNCH_SYNC", "0")], &["--env", "A=y"]).unwrap(),
-        ["--mpi", "--hosts=a:1,b", "--wrap=x 'y z'", "--env=B=1", "--env=A=x"]
+        ["--mpi", "--hosts=a:1", "--hosts=b", "--wrap=x 'y z'", "--env=B=1", "--env=A=x"]
     );
 }
 
