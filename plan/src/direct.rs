@@ -26,7 +26,7 @@ pub(crate) fn refuse_supervision(request: &Request) -> Result<(), Error> {
     let is_elastic = supervision.nodes.as_ref().is_some_and(|nodes| nodes.start() < nodes.end());
     let has_slot_filter = !(request.chosen_slots.is_empty() && request.excluded_slots.is_empty());
     let asked = [
-        (supervision.join.is_some(), "joining other instances"),
+        (supervision.join.is_some(), "joining (--join, --node-rank, or as a task of srun)"),
         (is_elastic, "--num-nodes MIN:MAX"),
         (!matches!(request.slots, None | Some(Slots::Exactly(_))), "--nproc-per-node auto"),
         (has_slot_filter, "--include or --exclude with slots"),
