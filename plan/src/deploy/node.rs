@@ -42,7 +42,7 @@ impl Node<'_> {
             process.env.forget(name);
             process.env.push(name.to_owned(), edit.clone());
         }
-        // A server is many processes. vLLM gives each one thread, but only if this is unset.
+        // A server is many processes, and each would take the whole node's share of threads.
         process.env.forget("OMP_NUM_THREADS");
         process.env.fill("VLLM_WORKER_MULTIPROC_METHOD", "spawn");
         self.set_all(&server.env, &mut process.env);

@@ -6,6 +6,7 @@
 use super::fields::Field;
 use super::problem::{Notes, Result, excerpt};
 use super::template::{Budget, Template, Token, Variables, shell_form, tokens};
+use super::yaml::is_odd_space;
 
 #[derive(Default)]
 struct Splitter {
@@ -15,6 +16,7 @@ struct Splitter {
     quoted: bool,
     open_quote: Option<char>,
     after_backslash: bool,
+    has_odd_space: bool,
 }
 
 impl Splitter {
@@ -38,7 +40,10 @@ impl Splitter {
             (None | Some('"'), '\\') => self.after_backslash = true,
             (None, '\'' | '"') => (self.open_quote, self.quoted) = (Some(c), true),
             (None, ' ' | '\t' | '\r' | '\n') => self.end_word(),
-            _ => self.push(c),
+            (quote, _) => {
+                self.has_odd_space |= quote.is_none() && is_odd_space(c);
+                self.push(c);
+            }
         }
     }
 
@@ -90,6 +95,10 @@ pub(super) fn split(
     }
     if let Some(quote) = splitter.open_quote {
         return Err(command.problem(format_args!("has a {quote} that is never closed")));
+    }
+    if splitter.has_odd_space {
+        command
+            .note(notes, "has a no-break or other special space, which does not end an argument");
     }
     splitter.end_word();
     if splitter.words.first().is_none_or(|program| program.literal() == Some("")) {

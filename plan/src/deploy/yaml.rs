@@ -217,14 +217,28 @@ fn syntax_error(error: &ScanError, text: &str) -> Problem {
         return too_deep(line);
     }
     let message = format!("not valid YAML: {}", error.info());
-    // The parser may blame the value before a tab, so the next line is looked at too.
-    let mut near = (1..).zip(text.lines()).skip(line.saturating_sub(1)).take(2);
-    let badly_indented =
-        |source: &str| source.chars().take_while(|c| c.is_whitespace()).any(|c| c != ' ');
-    match near.find(|(_, source)| badly_indented(source)) {
-        Some((line, _)) => Problem::new(line, message)
-            .hint("YAML is indented with plain spaces, and this line has a tab or another blank"),
-        None => Problem::new(line, message)
-            .hint("check the indentation and the quotes on this line and the one above"),
+    // The parser may blame the line before the faulty one, or the line after it.
+    let mut near = (1..).zip(text.lines()).skip(line.saturating_sub(2)).take(3);
+    let (line, hint) = near
+        .find_map(|(line, source)| Some((line, hidden_fault(source)?)))
+        .unwrap_or((line, "check the indentation and the quotes on this line and the one above"));
+    Problem::new(line, message).hint(hint)
+}
+
+/// What is wrong with a line that may look right, as one pasted from a web page does.
+fn hidden_fault(line: &str) -> Option<&'static str> {
+    if line.starts_with("```") {
+        Some("remove the ``` lines, which are Markdown")
+    } else if line.chars().take_while(|c| c.is_whitespace()).any(|c| c == '\t') {
+        Some("YAML is indented with spaces, and this line has a tab")
+    } else if line.contains(is_odd_space) {
+        Some("this line has a no-break or other special space: type a plain one")
+    } else {
+        None
     }
+}
+
+/// Whether `c` looks like a space but separates nothing.
+pub(super) fn is_odd_space(c: char) -> bool {
+    c.is_whitespace() && !c.is_ascii()
 }

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 
 use launch_runner_core::hostlist::fold;
-use launch_runner_core::process::ProcessSpec;
+use launch_runner_core::process::{ProcessSpec, Role};
 
 use super::variables::Variables;
 use super::{DryRun, HostPreview};
@@ -24,13 +24,16 @@ pub(super) fn write(run: &DryRun<'_>, out: &mut dyn Write) -> io::Result<BTreeSe
     let verbose = run.resolved.request.verbosity > 0;
     let mut groups: Vec<Group<'_>> = Vec::new();
     let (mut warnings, mut endpoint) = (BTreeSet::new(), None);
+    let mut in_full = verbose;
     for preview in run.hosts()? {
         let mut preview = preview?;
+        // Ranks differ only in their numbers, but each server has variables of its own.
+        in_full |= preview.plan.processes.iter().any(|process| process.role == Role::Service);
         warnings.extend(preview.plan.warnings.drain(..));
         endpoint = endpoint.or(preview.plan.endpoint.take());
         let name = preview.member.name.as_str();
         let last_rank = preview.plan.processes.iter().filter_map(|process| process.rank).max();
-        match groups.last_mut().filter(|group| !verbose && alike(&group.first, &preview)) {
+        match groups.last_mut().filter(|group| !in_full && alike(&group.first, &preview)) {
             Some(group) => {
                 group.names.push(name);
                 group.last_rank = last_rank;
@@ -49,12 +52,15 @@ pub(super) fn write(run: &DryRun<'_>, out: &mut dyn Write) -> io::Result<BTreeSe
     if let Some(endpoint) = endpoint {
         writeln!(out, "endpoint: {endpoint}")?;
     }
+    if let Some(command) = &run.resolved.request.when_ready {
+        writeln!(out, "once ready: {}", line(&command.argv))?;
+    }
     writeln!(out, "\nplacement:")?;
     groups.iter().try_for_each(|group| write_group(group, out))?;
     if !run.spares.is_empty() {
         writeln!(out, "  {}: spare", fold(&run.spares))?;
     }
-    let shown = if verbose { usize::MAX } else { 1 };
+    let shown = if in_full { usize::MAX } else { 1 };
     for Group { first, .. } in groups.iter().take(shown) {
         let variables = Variables::new(&run.forwarded, &first.preparation.env);
         for process in first.plan.processes.iter().take(shown) {

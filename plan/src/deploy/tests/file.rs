@@ -99,6 +99,20 @@ fn each_fault_is_reported_with_its_line() {
 }
 
 #[test]
+fn what_comes_with_pasting_is_named() {
+    let fault = |text: String| {
+        let error = request(&text).unwrap_err();
+        format!("{} {}", error.message.split(' ').next().unwrap(), error.hint.unwrap())
+    };
+    assert!(fault(format!("```yaml\n{INTERNAL}```\n")).starts_with("f.yaml:1: remove the ```"));
+    let glued = edited(INTERNAL, "num_nodes: ", "num_nodes:\u{a0}");
+    assert!(fault(glued).starts_with("f.yaml:3: this line has a no-break"));
+    let warnings = |command| request(&single(json!({}), command)).unwrap().warnings;
+    assert!(warnings("x --port\u{a0}1")[0].contains("does not end an argument"));
+    assert_eq!(warnings("x '\u{a0}'"), [""; 0]);
+}
+
+#[test]
 fn unknown_and_repeated_keys_are_warnings() {
     let text = edited(ORIGINAL, "npu_per_node: 2", "npu_per_nod: 2\nMODEL: a\nMODEL: b");
     assert_eq!(
