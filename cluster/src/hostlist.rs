@@ -1,7 +1,7 @@
 //! Host names, and lists of them such as `gpu[01-03,07]:8,user@big,[::1]:2`.
 //!
 //! Brackets are read as `scontrol show hostnames` reads them: each number of a range is padded to
-//! the width of its first, and the last bracket counts fastest.
+//! the width of its first. The last bracket counts fastest, then the first, the second and so on.
 
 use std::collections::HashMap;
 use std::net::Ipv6Addr;
@@ -207,14 +207,16 @@ fn expand_item(pattern: &str, room: usize) -> Result<Vec<String>, Error> {
     check_name(&sample).map_err(|error| check_name(pattern).err().unwrap_or(error))?;
 
     let mut names = vec![String::new()];
-    for (text, ranges) in &brackets {
-        let mut longer = Vec::new();
-        for name in &names {
-            for &Range { first, last, width } in ranges {
-                longer.extend((first..=last).map(|value| format!("{name}{text}{value:0width$}")));
-            }
-        }
-        names = longer;
+    for (place, (text, ranges)) in brackets.iter().enumerate() {
+        let ends = Vec::from_iter(ranges.iter().flat_map(|&Range { first, last, width }| {
+            (first..=last).map(move |value| format!("{text}{value:0width$}"))
+        }));
+        let join = |name: &String, end: &String| format!("{name}{end}");
+        names = if place + 1 == brackets.len() {
+            names.iter().flat_map(|name| ends.iter().map(move |end| join(name, end))).collect()
+        } else {
+            ends.iter().flat_map(|end| names.iter().map(move |name| join(name, end))).collect()
+        };
     }
     for name in &mut names {
         name.push_str(rest);

@@ -20,7 +20,7 @@ pub fn table(selection: &Selection) -> String {
             None => "?".to_owned(),
         };
         let slots = host.slots.map_or_else(|| "auto".to_owned(), |slots| slots.to_string());
-        rows.push([crate::hostfile::login(host), slots, ranks, devices(selection, host)]);
+        rows.push([host.target(), slots, ranks, devices(selection, host)]);
     }
     let ranks = match next_rank {
         Some(ranks) => counted(ranks, "rank"),

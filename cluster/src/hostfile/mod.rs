@@ -75,14 +75,14 @@ pub fn write(hosts: &[Host], form: Form) -> Result<String, Error> {
     let each_slot = || {
         hosts
             .iter()
-            .flat_map(|host| std::iter::repeat_n(login(host), host.slots.unwrap_or(1) as usize))
+            .flat_map(|host| std::iter::repeat_n(host.target(), host.slots.unwrap_or(1) as usize))
     };
     let counted = |separator| hosts.iter().map(move |host| entry(host, &host.name, separator));
     let lines: Vec<String> = match form {
         Form::Slots => counted(" slots=").collect(),
         Form::Hydra => counted(":").collect(),
         Form::Counts => counted(" ").collect(),
-        Form::Names => hosts.iter().map(login).collect(),
+        Form::Names => hosts.iter().map(Host::target).collect(),
         Form::Repeated => each_slot().collect(),
         Form::List => vec![list(hosts)],
         Form::Mlx => {
@@ -100,10 +100,6 @@ fn list(hosts: &[Host]) -> String {
         items.extend(crate::hostlist::items(&folded).map(|names| entry(&alike[0], names, ":")));
     }
     items.join(",")
-}
-
-pub(crate) fn login(host: &Host) -> String {
-    with_user(host, &host.name)
 }
 
 fn with_user(host: &Host, names: &str) -> String {

@@ -8,6 +8,7 @@ fn brackets_expand_with_their_padding() {
     for (list, names) in [
         ("gpu[01-03,07]", "gpu01 gpu02 gpu03 gpu07"),
         ("r[1-2]n[09-10].lab", "r1n09.lab r1n10.lab r2n09.lab r2n10.lab"),
+        ("a[1-2]b[3-4]c[5-6]", "a1b3c5 a1b3c6 a2b3c5 a2b3c6 a1b4c5 a1b4c6 a2b4c5 a2b4c6"),
         ("n[8-10], big,", "n8 n9 n10 big"),
         ("10.0.0.[1-2],[::1],fe80::1%eth0", "10.0.0.1 10.0.0.2 ::1 fe80::1%eth0"),
     ] {

@@ -5,6 +5,7 @@ mod discovery;
 mod files;
 mod filters;
 mod lists;
+mod scontrol;
 
 use launch_runner_core::{Error, Host};
 use proptest::test_runner::{Config, RngSeed};
