@@ -188,12 +188,12 @@ fn expand_item(pattern: &str, room: usize) -> Result<Vec<String>, Error> {
             if count.saturating_mul(size) > room as u64 {
                 return Err(too_many_hosts().at(quoted(pattern)));
             }
-            widest = widest.max(range.width);
+            widest = widest.max(range.width).max(range.last.to_string().len());
             ranges.push(range);
         }
         count *= size;
         length += text.len() + widest;
-        if length > LONGEST_NAME {
+        if length + after.find('[').unwrap_or(after.len()) > LONGEST_NAME {
             return Err(malformed(&format!("makes names of over {LONGEST_NAME} characters")));
         }
         brackets.push((text, ranges));
@@ -205,22 +205,27 @@ fn expand_item(pattern: &str, room: usize) -> Result<Vec<String>, Error> {
     // One name stands for all, so that a bad pattern is refused before it is multiplied.
     let sample: String = brackets.iter().flat_map(|(text, _)| [text, "0"]).chain([rest]).collect();
     check_name(&sample).map_err(|error| check_name(pattern).err().unwrap_or(error))?;
+    if brackets.is_empty() {
+        return Ok(vec![sample]);
+    }
 
     let mut names = vec![String::new()];
     for (place, (text, ranges)) in brackets.iter().enumerate() {
         let ends = Vec::from_iter(ranges.iter().flat_map(|&Range { first, last, width }| {
-            (first..=last).map(move |value| format!("{text}{value:0width$}"))
+            (first..=last).map(move |value| format!("{value:0width$}"))
         }));
-        let join = |name: &String, end: &String| format!("{name}{end}");
-        names = if place + 1 == brackets.len() {
+        let is_last = place + 1 == brackets.len();
+        let tail = if is_last { rest } else { "" };
+        let join = |name: &str, end: &str| [name, text, end, tail].concat();
+        names = if is_last {
             names.iter().flat_map(|name| ends.iter().map(move |end| join(name, end))).collect()
         } else {
             ends.iter().flat_map(|end| names.iter().map(move |name| join(name, end))).collect()
         };
     }
-    for name in &mut names {
-        name.push_str(rest);
-        check_name(name)?;
+    // Only an IPv6 address can be spoilt by the number that is put in it.
+    if sample.contains(':') {
+        names.iter().try_for_each(|name| check_name(name))?;
     }
     Ok(names)
 }

@@ -26,8 +26,12 @@ pub fn decode(bytes: &[u8]) -> Result<String, Error> {
 }
 
 /// As [`decode`], for formats in which only a comment can hold anything but ASCII.
-pub(crate) fn decode_lossy(bytes: &[u8]) -> Result<String, Error> {
-    tidy(utf16(bytes).unwrap_or_else(|| Ok(String::from_utf8_lossy(bytes).into_owned()))?)
+pub(crate) fn decode_lossy(bytes: Vec<u8>) -> Result<String, Error> {
+    tidy(match utf16(&bytes) {
+        Some(text) => text?,
+        None => String::from_utf8(bytes)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()),
+    })
 }
 
 pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>, Error> {

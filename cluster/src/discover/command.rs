@@ -31,5 +31,5 @@ pub(super) fn hosts(command: &str, environment: &Environment) -> Result<Vec<Host
     if !status.success() {
         return Err(failed(status.to_string()));
     }
-    Ok(hostfile::parse_bytes(&output, &source)?.hosts)
+    Ok(hostfile::parse_bytes(output, &source)?.hosts)
 }

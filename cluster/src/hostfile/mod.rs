@@ -43,20 +43,34 @@ pub enum Form {
 /// Reads a hostfile.
 pub fn read(path: impl AsRef<Path>) -> Result<Hostfile, Error> {
     let path = path.as_ref();
-    parse_bytes(&text::read_bytes(path)?, &path.display().to_string())
+    parse_bytes(text::read_bytes(path)?, &path.display().to_string())
 }
 
-pub(crate) fn parse_bytes(bytes: &[u8], source: &str) -> Result<Hostfile, Error> {
+pub(crate) fn parse_bytes(bytes: Vec<u8>, source: &str) -> Result<Hostfile, Error> {
     parse(&text::decode_lossy(bytes).map_err(|error| error.at(source))?, source)
 }
 
 /// Reads the text of a hostfile. Errors name `source` and the line.
 pub fn parse(text: &str, source: &str) -> Result<Hostfile, Error> {
     if !is_json(text) {
+        refuse_text_before_json(text).map_err(|error| error.at(source))?;
         return Ok(Hostfile { hosts: lines::parse(text, source)?, mlx: None });
     }
     let file = MlxHostfile::parse(text, source)?;
     Ok(Hostfile { hosts: file.to_hosts().map_err(|error| error.at(source))?, mlx: Some(file) })
+}
+
+/// Read as lines, such a file would be refused for a reason that misleads.
+fn refuse_text_before_json(text: &str) -> Result<(), Error> {
+    let mut rest = text.trim_start();
+    while ["#", "//", "```"].iter().any(|start| rest.starts_with(start)) {
+        rest = rest.split_once('\n').map_or("", |(_, after)| after.trim_start());
+    }
+    if is_json(rest) {
+        return Err(Error::usage("JSON cannot start with a comment or a code fence")
+            .hint("remove everything around the JSON"));
+    }
+    Ok(())
 }
 
 /// A `[` also opens an IPv6 address, but then a digit, a letter or a colon follows.

@@ -78,6 +78,8 @@ fn no_line_is_skipped_or_guessed_at() {
         ("a\na slots=2", "listed twice"),
         ("# nobody\n\n", "hosts.txt: no host"),
         ("[]", "no host"),
+        ("# Macs\n[{\"ssh\": \"a\"}]", "cannot start with a comment"),
+        ("```json\n{\"hosts\": []}\n```", "or a code fence"),
         ("a b", "unexpected `b`"),
         ("a,4", "`4` is not a host name"),
         ("a slots=2x", "not a slot count"),

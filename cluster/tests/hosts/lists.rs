@@ -72,6 +72,8 @@ fn limits_are_exact_and_come_before_expansion() {
         assert_refused(parse(list), "1,048,576 ranks");
     }
     assert_refused(parse(&"n[1]".repeat(200)), "over 255");
+    assert_refused(parse(&format!("n[9-10]{}", "x".repeat(253))), "over 255");
+    assert_refused(expand("fd00::[9999-10000]"), "is not a host name");
 }
 
 proptest! {
