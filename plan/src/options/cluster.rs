@@ -73,6 +73,11 @@ pub struct ClusterOptions {
 }
 
 impl ClusterOptions {
+    /// What `--discover` names.
+    pub fn source(&self) -> Result<Option<Source>, Error> {
+        self.discover.as_deref().map(str::parse).transpose()
+    }
+
     /// Puts these options into `request`, reading any hostfile.
     pub fn apply(&self, request: &mut Request, caller: &Caller) -> Result<(), Error> {
         request.launcher = self.launcher.clone().filter(|name| !name.eq_ignore_ascii_case("auto"));
@@ -84,10 +89,10 @@ impl ClusterOptions {
         request.supervision.start_timeout = self.start_timeout;
         let interfaces = self.interface.iter().flat_map(|list| list.split(','));
         request.interfaces = interfaces.map(|name| name.trim().to_owned()).collect();
-        request.hosts = match (&joined(&self.hosts, ","), &self.hostfile, &self.discover) {
+        request.hosts = match (&joined(&self.hosts, ","), &self.hostfile, self.source()?) {
             (Some(list), ..) => hostlist::parse(list).map_err(|error| error.at("--hosts"))?,
             (_, Some(path), _) => hostfile::read(caller.path(path))?.hosts,
-            (.., Some(source)) => source.parse::<Source>()?.hosts(&caller.env)?,
+            (.., Some(source)) => source.hosts(&caller.env)?,
             _ => Vec::new(),
         };
         request.filters =

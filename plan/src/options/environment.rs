@@ -39,6 +39,9 @@ pub struct EnvironmentOptions {
     /// Run inside this: 'apptainer exec image.sif'
     #[arg(long, value_name = "COMMAND", value_parser = values::words, help_heading = PROGRAM)]
     wrap: Option<std::vec::Vec<String>>,
+    /// Copy the working directory to each host
+    #[arg(long, help_heading = PROGRAM)]
+    sync: bool,
 }
 
 impl EnvironmentOptions {
@@ -69,6 +72,10 @@ impl EnvironmentOptions {
         request.setup =
             self.setup.iter().filter(|commands| !commands.is_empty()).cloned().reduce(and_then);
         request.supervision.wrap = self.wrap.iter().flatten().map(Into::into).collect();
+        if self.sync {
+            let folder = request.cwd.take().map(|folder| caller.path(&folder));
+            request.supervision.sync = Some(folder.unwrap_or_else(|| caller.cwd.clone()));
+        }
         Ok(())
     }
 }

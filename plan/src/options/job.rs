@@ -3,7 +3,7 @@
 use clap::Args;
 use launch_runner_core::Error;
 
-use super::{ClusterOptions, EnvironmentOptions, OutputOptions, PROGRAM, SupervisionOptions};
+use super::{ClusterOptions, EnvironmentOptions, OutputOptions, SupervisionOptions};
 use crate::{Caller, Request};
 
 /// The options of every command that starts a job.
@@ -13,9 +13,6 @@ pub struct JobOptions {
     pub(super) cluster: ClusterOptions,
     #[command(flatten)]
     pub(super) environment: EnvironmentOptions,
-    /// Copy the working directory to each host
-    #[arg(long, help_heading = PROGRAM)]
-    pub(super) sync: bool,
     #[command(flatten)]
     pub(super) supervision: SupervisionOptions,
     #[command(flatten)]
@@ -30,10 +27,6 @@ impl JobOptions {
         self.environment.apply(&mut request, caller)?;
         self.supervision.apply(&mut request);
         self.output.apply(&mut request, caller);
-        if self.sync {
-            let folder = request.cwd.take().map(|folder| caller.path(&folder));
-            request.supervision.sync = Some(folder.unwrap_or_else(|| caller.cwd.clone()));
-        }
         Ok(request)
     }
 }
