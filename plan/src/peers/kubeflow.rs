@@ -12,6 +12,7 @@ use crate::dialect::torchrun;
 use crate::{Caller, Request, Slots, options};
 
 const STARTER: &str = "this PyTorchJob";
+const IN_A_POD: &str = "KUBERNETES_SERVICE_HOST";
 
 pub(super) fn join(request: &mut Request, caller: &Caller) -> Result<(), Error> {
     // torchrun's workers inherit a pod's variables. No pod has this one.
@@ -36,12 +37,24 @@ pub(super) fn join(request: &mut Request, caller: &Caller) -> Result<(), Error> 
     } else if let Some(pod) = pod {
         pod.join(request, caller)?;
     } else {
-        return Ok(());
+        return refuse_to_run_alone(caller);
     }
     if request.slots.is_none() {
         // `auto` is the operator's default, and one rank for each CPU of the node is nobody's wish.
         let asked = torchrun::slots_from_variables(caller)?;
         request.slots = asked.filter(|slots| *slots != Slots::AcceleratorsElseCpus);
+    }
+    Ok(())
+}
+
+/// A job of workers only, with no elastic policy, is told its size and not where to meet.
+fn refuse_to_run_alone(caller: &Caller) -> Result<(), Error> {
+    let nodes = caller.var("PET_NNODES").and_then(|nodes| options::node_count(nodes).ok());
+    if nodes.is_some_and(|nodes| *nodes.start() > 1) && caller.var_os(IN_A_POD).is_some() {
+        return Err(Error::usage(
+            "PET_NNODES says that this pod has peers, but not where they meet",
+        )
+        .hint("give the job a Master replica, or add --join HOST:PORT and --num-nodes"));
     }
     Ok(())
 }
@@ -68,7 +81,7 @@ impl Pod {
         let address = caller.var(master).unwrap_or_default();
         // On their own, RANK and WORLD_SIZE may be what an earlier experiment left in a shell.
         let is_pod = place == "PET_NODE_RANK"
-            || caller.var_os("KUBERNETES_SERVICE_HOST").is_some()
+            || caller.var_os(IN_A_POD).is_some()
             || address.split('.').next().is_some_and(|name| name.ends_with("-master-0"));
         if !is_pod {
             return Ok(None);

@@ -76,6 +76,7 @@ fn broken_variables_are_named() {
         ([TASK, "SLURM_NODEID=3"], "SLURM_NODEID"),
         ([TASK, "SLURM_LOCALID=2"], "SLURM_LOCALID"),
         ([POD, "RANK=3"], "RANK"),
+        (["KUBERNETES_SERVICE_HOST=api", "PET_NNODES=2"], "PET_NNODES"),
         ([POD, "MASTER_PORT=70000"], "MASTER_PORT"),
     ] {
         let error = detected(Request::default(), &variables).unwrap_err();

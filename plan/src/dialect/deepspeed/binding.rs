@@ -81,3 +81,37 @@ fn one_thread_of_each_core(cpus: &[Cpu]) -> Vec<u32> {
     let mut seen = BTreeSet::new();
     cpus.iter().filter(|cpu| seen.insert(cpu.core)).map(|cpu| cpu.id).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use launch_runner_core::facts::HostFacts;
+
+    use super::*;
+
+    /// The CPUs and memory of each rank, on two NUMA nodes of three cores of two threads.
+    fn bound(listed: Option<Vec<u32>>, ranks: u32) -> Result<Vec<String>, Error> {
+        let mut facts = HostFacts::default();
+        for id in 0..12 {
+            let mut cpu = Cpu::default();
+            (cpu.id, cpu.core, cpu.numa_node) = (id, id % 6, id % 6 / 3);
+            facts.cpus.push(cpu);
+        }
+        let (mut host, mut plan) = (LayoutHost::new("host", &facts), HostPlan::default());
+        host.slots = ranks;
+        plan.processes.resize_with(ranks as usize, Default::default);
+        Binding { listed }.apply(&host, &mut plan)?;
+        Ok(plan.processes.iter().map(|it| format!("{:?} {:?}", it.cpus, it.memory_nodes)).collect())
+    }
+
+    #[test]
+    fn ranks_get_equal_runs_of_cores_and_the_memory_of_a_node_that_holds_them() {
+        assert_eq!(bound(None, 3).unwrap(), ["[0, 1] [0]", "[2, 3] []", "[4, 5] [1]"]);
+        assert_eq!(bound(Some(vec![1, 9, 11]), 2).unwrap(), ["[1] [0]", "[9] [1]"]);
+    }
+
+    #[test]
+    fn too_few_cores_and_unknown_ones_are_refused() {
+        assert!(bound(None, 7).unwrap_err().message.contains("6 cores are too few"));
+        assert!(bound(Some(vec![12]), 1).unwrap_err().message.contains("CPU 12"));
+    }
+}

@@ -2,6 +2,7 @@
 
 mod binding;
 mod flags;
+mod hostfile;
 mod placement;
 mod ranks;
 mod variables;

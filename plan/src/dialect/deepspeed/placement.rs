@@ -2,20 +2,18 @@
 
 use std::net::IpAddr;
 use std::num::NonZeroU16;
-use std::path::Path;
 
 use launch_cluster::filter::{self, Selection};
+use launch_cluster::hostlist;
 use launch_cluster::network::Interfaces;
-use launch_cluster::{hostfile, hostlist};
 use launch_runner_core::limits::{MAX_HOSTS, MAX_RANKS};
 use launch_runner_core::supervision::Join;
 use launch_runner_core::{Error, Host};
 
-use super::limit;
+use super::{hostfile, limit};
 use crate::dialect::argparse::Arguments;
 use crate::{Caller, Request, Slots, peers, site};
 
-const DEFAULT_HOSTFILE: &str = "/job/hostfile";
 const DEFAULT_PORT: u16 = 29500;
 const LAUNCHERS: [&str; 7] = ["pdsh", "openmpi", "mpich", "impi", "mvapich", "slurm", "ssh"];
 
@@ -32,7 +30,7 @@ pub(super) fn apply(
     caller: &Caller,
     request: &mut Request,
 ) -> Result<Placed, Error> {
-    let listed = listed_hosts(flags, caller)?;
+    let listed = hostfile::hosts(flags, caller, &mut request.warnings)?;
     let has_hostfile = listed.is_some();
     let (selection, narrowed) = select(flags, listed)?;
     let mut placed = Placed { here: true, by_number: has_hostfile || narrowed };
@@ -82,20 +80,6 @@ pub(super) fn apply(
     request.chosen_slots = selection.chosen_slots;
     request.excluded_slots = selection.excluded_slots;
     Ok(placed)
-}
-
-/// The hosts of the hostfile, if there is one.
-fn listed_hosts(flags: &Arguments, caller: &Caller) -> Result<Option<Vec<Host>>, Error> {
-    let path = match flags.raw("--hostfile").map(Path::new) {
-        // These are how scripts say that there is none.
-        Some(path) if path.as_os_str().is_empty() || path == Path::new("/dev/null") => {
-            return Ok(None);
-        }
-        Some(path) if path != Path::new(DEFAULT_HOSTFILE) => caller.path(path),
-        _ if Path::new(DEFAULT_HOSTFILE).is_file() => DEFAULT_HOSTFILE.into(),
-        _ => return Ok(None),
-    };
-    Ok(Some(hostfile::read(path)?.hosts))
 }
 
 /// Applies the filters and the counts. Also says whether any of them names devices.

@@ -23,8 +23,9 @@ pub(super) struct Ranks {
 }
 
 impl Framework for Ranks {
-    fn prepare(&self, _listed_at: usize, _slots: Option<u32>, preparation: &mut Preparation) {
-        preparation.facts.topology |= self.binding.is_some();
+    fn prepare(&self, _listed_at: usize, slots: Option<u32>, preparation: &mut Preparation) {
+        // On a host without accelerators, a device is a NUMA node.
+        preparation.facts.topology |= self.binding.is_some() || slots.is_none();
     }
 
     fn apply(&self, layout: &Layout<'_>, host: usize, plan: &mut HostPlan) -> Result<(), Error> {

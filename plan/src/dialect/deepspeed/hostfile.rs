@@ -1,0 +1,52 @@
+//! The hostfile of `deepspeed`, which ignores more than ours does.
+
+use std::path::{Path, PathBuf};
+
+use launch_cluster::{hostfile, text};
+use launch_runner_core::{Error, Host};
+
+use crate::Caller;
+use crate::dialect::argparse::Arguments;
+
+const DEFAULT: &str = "/job/hostfile";
+
+/// The hosts of the hostfile, if there is one.
+pub(super) fn hosts(
+    flags: &Arguments,
+    caller: &Caller,
+    warnings: &mut Vec<String>,
+) -> Result<Option<Vec<Host>>, Error> {
+    let Some(path) = path(flags, caller) else { return Ok(None) };
+    read(&path, warnings).map(Some)
+}
+
+fn path(flags: &Arguments, caller: &Caller) -> Option<PathBuf> {
+    match flags.raw("--hostfile") {
+        // These are how scripts say that there is none.
+        Some(path) if path.is_empty() || path == "/dev/null" => None,
+        Some(path) if path != DEFAULT => Some(caller.path(Path::new(path))),
+        _ => Path::new(DEFAULT).is_file().then(|| DEFAULT.into()),
+    }
+}
+
+fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Host>, Error> {
+    hostfile::read(path).map(|file| file.hosts).or_else(|complaint| {
+        let text = text::read(path).unwrap_or_default();
+        let lines: Vec<_> = text.lines().map(what_counts).collect();
+        let Ok(file) = hostfile::parse(&lines.join("\n"), "") else { return Err(complaint) };
+        warnings.push(format!("{}; deepspeed ignores this, so it is left out", complaint.message));
+        Ok(file.hosts)
+    })
+}
+
+/// `line` without what follows the digits of `NAME slots=N`, and nothing if N is 0.
+fn what_counts(line: &str) -> &str {
+    let after_name = line.trim_start().trim_start_matches(|c: char| !c.is_whitespace());
+    let Some(count) = after_name.trim_start().strip_prefix("slots=") else { return line };
+    let rest = count.trim_start_matches(|c: char| c.is_ascii_digit());
+    match count.strip_suffix(rest) {
+        None | Some("") => line,
+        Some("0") => "",
+        Some(_) => line.strip_suffix(rest).unwrap_or(line),
+    }
+}
