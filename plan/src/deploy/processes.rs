@@ -120,10 +120,13 @@ impl Framework for Processes {
             plan.processes.push(node.server(server, local_rank, servers.len() as u32, &base)?);
         }
         if let Some(table) = self.service.rank_table.as_ref() {
-            let addresses: Vec<_> = (0..nodes).map(|peer| node.address(peer)).collect();
-            let hosts = layout.hosts.iter().zip(addresses.iter().map(String::as_str));
             // A dry run knows no devices, and shows only the path.
-            let contents = if layout.dry_run { Vec::new() } else { table.render(hosts)? };
+            let contents = if layout.dry_run {
+                Vec::new()
+            } else {
+                let addresses: Vec<_> = (0..nodes).map(|peer| node.address(peer)).collect();
+                table.render(layout.hosts.iter().zip(addresses.iter().map(String::as_str)))?
+            };
             plan.files.push((table.path.clone().into(), contents));
         }
         if index == 0 {
