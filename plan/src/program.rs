@@ -85,6 +85,16 @@ impl CommandLine {
         argv
     }
 
+    /// The file that a rank executes, as the caller would find it.
+    pub fn executable(&self, caller: &Caller) -> Option<OsString> {
+        let program = self.argv_unchecked(caller).into_iter().next()?;
+        Some(if has_slash(&program) {
+            caller.path(&self.cwd).join(program).into()
+        } else {
+            program
+        })
+    }
+
     /// The command line where no host is asked, so the caller's files stand for theirs.
     pub fn argv_unchecked(&self, caller: &Caller) -> Vec<OsString> {
         let mut facts = HostFacts::default();

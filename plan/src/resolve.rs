@@ -75,6 +75,7 @@ pub fn resolve(
     let forwarding = Forwarding::new(&request, caller, &site);
     job.withheld.clone_from(&forwarding.withheld);
     let command = CommandLine::new(&request, caller, &site);
+    job.mpi_program = request.mpi.then(|| command.executable(caller)).flatten();
     let interfaces = Interfaces::parse(&request.interfaces)?;
     if request.direct {
         direct::fill(&mut job, &request, caller, &site, &command, &forwarding);

@@ -122,3 +122,6 @@ impl Planner for JobPlanner {
         self.request.frameworks.iter().any(|framework| framework.needs_all_peers())
     }
 }
+
+#[cfg(test)]
+mod tests;

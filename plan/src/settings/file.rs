@@ -23,9 +23,10 @@ pub(super) fn layers(
     let line_starts = text.match_indices('\n').map(|(at, _)| at + 1).collect();
     let file = File { path, line_starts };
     let top = DeTable::parse(text).map_err(|error| {
+        let span = error.span().unwrap_or_default();
         Error::usage(error.message().trim_end())
-            .at(file.place(error.span().unwrap_or_default()))
-            .hint("the file is TOML, where text is quoted: launcher = \"slurm\"")
+            .hint(syntax_hint(text, span.start))
+            .at(file.place(span))
     })?;
     let (tables, plain): (Vec<_>, Vec<_>) = in_order(top.get_ref())
         .into_iter()
@@ -52,6 +53,17 @@ pub(super) fn layers(
             ))
         }
         _ => Ok(layers),
+    }
+}
+
+/// Text that was pasted from a page or a chat brings characters that are hard to see.
+fn syntax_hint(text: &str, at: usize) -> String {
+    let (before, after) = text.split_at_checked(at).unwrap_or_default();
+    let line = [before.rsplit('\n').next(), after.split('\n').next()].into_iter().flatten();
+    match line.flat_map(str::chars).find(|c| *c == '`' || !(c.is_ascii() || c.is_alphanumeric())) {
+        Some('`') => "remove the backticks: they are not TOML".to_owned(),
+        Some(odd) => format!("the line holds U+{:04X}: retype its spaces and quotes", odd as u32),
+        None => "the file is TOML, where text is quoted: launcher = \"slurm\"".to_owned(),
     }
 }
 

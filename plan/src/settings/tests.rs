@@ -70,6 +70,10 @@ fn errors_say_where() {
         ("hosts = 'a'\nhostfile = 'b'", "launch.toml:2: hostfile cannot be set beside hosts"),
         ("[profile]\ngrace = 1", "launch.toml:2: a profile needs a name"),
         ("\nlauncher = ssh", "launch.toml:2: "),
+        (
+            "grace =\u{a0}'1'",
+            "launch.toml:1: missing opening quote, expected `'`\nhint: the line holds U+00A0",
+        ),
     ] {
         let error = added(text, &[], &[]).unwrap_err().to_string();
         assert!(error.starts_with(expected), "{error}");

@@ -1,0 +1,101 @@
+//! Each backend's command lines, as `--dry-run -v` prints them with the files that they read.
+
+use launch_fixtures::{AWKWARD, run};
+
+use crate::{Desk, LAUNCH};
+
+const EVEN: &str = "--hosts node0:2,node1:2";
+const UNEVEN: &str = "--hosts node2:1,node0:3,node1:2";
+
+/// What a backend is asked, and the program that follows.
+const JOBS: [(&str, &str); 10] = [
+    (EVEN, "train.py --lr 0.1"),
+    (UNEVEN, "train.py"),
+    ("--hosts node0:2", "train.py"),
+    ("--hosts node0:1 -m", "pkg.train"),
+    ("--hosts node0:1 --cwd '/my data' --env 'A=a,b c'", "./a.out"),
+    ("--hosts node0:1", "echo AWKWARD"),
+    ("--hosts node0:1 --ssh-port 2222", "x"),
+    ("--hosts node0:1 --mpi", "x"),
+    ("--hosts ann@node0:1", "x"),
+    ("--hosts node0:1 --keep-connections 5m", "x"),
+];
+
+/// The commands of `line`, or its refusal.
+fn commands(desk: &Desk, options: &str, program: &str) -> String {
+    let fixed = "--dry-run -v --python /py --master-port 29500 --forward NOTHING";
+    let mut command =
+        desk.command(&format!("{fixed} {options} {}", program.replace("AWKWARD", "")));
+    // No installed launcher has a say.
+    command.env("PATH", desk.path("bin"));
+    let outcome = run(command.args(AWKWARD.iter().filter(|_| program.contains("AWKWARD"))));
+    let text = match outcome.stdout.split_once("\ncommands:\n") {
+        Some((_, commands)) => commands.to_owned(),
+        None => outcome.exits(2).stderr,
+    };
+    format!("$ launch {options} {program}\n{text}")
+}
+
+fn snapshot(name: &str, desk: &Desk, runs: impl IntoIterator<Item = String>) {
+    let text = runs.into_iter().collect::<Vec<_>>().join("\n");
+    let text = text.replace(desk.path("").to_str().unwrap(), "[DESK]").replace(LAUNCH, "[LAUNCH]");
+    let filters = vec![
+        (r"/tmp/launch-\w{6}/", "[TEMP]/"),
+        (r"LAUNCH_JOB_ID=[0-9a-f]+", "LAUNCH_JOB_ID=[ID]"),
+        (r"launch-ssh-\d+", "launch-ssh-[UID]"),
+        (r"MASTER_PORT=\d{5}", "MASTER_PORT=[PORT]"),
+    ];
+    insta::with_settings!({ filters => filters, omit_expression => true }, {
+        insta::assert_snapshot!(name, text);
+    });
+}
+
+/// `accepted` are launcher arguments that it takes, and `refused` some that it does not.
+fn check(launcher: &str, accepted: &str, refused: &str) {
+    let desk = Desk::new().with(&format!("LAUNCH_LAUNCHER={launcher}"));
+    let direct = JOBS.map(|(options, program)| (format!("--direct {options}"), program));
+    let arguments = [accepted, refused]
+        .map(|words| (format!("--direct --hosts node0:1 --launcher-args '{words}'"), "x"));
+    let jobs = direct.into_iter().chain(arguments);
+    snapshot(launcher, &desk, jobs.map(|(options, program)| commands(&desk, &options, program)));
+}
+
+#[test]
+fn local() {
+    check("local", "", "-x");
+}
+
+#[test]
+fn ssh() {
+    check("ssh", "-o ConnectTimeout=5 -J gateway", "other-host");
+}
+
+#[test]
+fn pdsh() {
+    check("pdsh", "-t 5", "-w other");
+}
+
+#[test]
+fn openmpi() {
+    check("openmpi", "--mca btl tcp,self --bind-to core", "-np 3");
+}
+
+#[test]
+fn mpich() {
+    check("mpich", "-iface ib0", "-ppn 3");
+}
+
+#[test]
+fn impi() {
+    check("impi", "-genv I_MPI_PIN 1", "-ppn 3");
+}
+
+#[test]
+fn mvapich() {
+    check("mvapich", "-iface ib0", "-ppn 3");
+}
+
+#[test]
+fn slurm() {
+    check("slurm", "--partition gpu --gpus-per-task 1", "--ntasks 3");
+}

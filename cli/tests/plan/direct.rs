@@ -1,0 +1,72 @@
+//! `--direct` on this machine.
+
+use launch_fixtures::{Running, Signal};
+
+use crate::Desk;
+
+#[test]
+fn ranks_get_their_variables_and_only_the_listed_prefixes() {
+    let desk = Desk::new().with("NCCL_DEBUG=INFO HF_TOKEN=secret RANK=9 LIBS=/usr/lib");
+    desk.write("vars", "LIBS=/opt:$LIBS\n");
+    let options = "--direct --nproc-per-node 2 --env-file vars --wrap 'env W=1'";
+    let script =
+        "echo $RANK/$WORLD_SIZE $NCCL_DEBUG ${HF_TOKEN-unset} $LIBS $W; exit $((RANK * 7))";
+    let outcome = desk.launch(&format!("{options} sh -c '{script}'")).exits(7);
+    let expected = ["0/2 INFO unset /opt:/usr/lib 1", "1/2 INFO unset /opt:/usr/lib 1"];
+    assert_eq!(outcome.sorted_lines(), expected);
+}
+
+#[test]
+fn a_signal_to_launch_reaches_the_backend() {
+    for (signal, code) in [(Signal::TERM, 143), (Signal::INT, 130)] {
+        let script = "trap \"kill \\$!; echo stopped; exit\" TERM; sleep 600 & echo ready; wait";
+        let desk = Desk::new();
+        let mut job = Running::start(desk.command("--direct --nproc-per-node 2 sh -c").arg(script));
+        job.wait_for_count("ready", 2);
+        job.signal(signal);
+        assert_eq!(job.finish().exits(code).stdout.matches("stopped").count(), 2);
+    }
+}
+
+#[test]
+fn options_that_need_an_agent_are_refused_by_name() {
+    let desk = Desk::new();
+    for option in [
+        "--grace 30s",
+        "--start-timeout 1",
+        "--host-timeout 1",
+        "--hang-timeout 1",
+        "--timeout 1",
+        "--max-restarts 1",
+        "--detach",
+        "--name a",
+        "--prefix a",
+        "--show 0",
+        "--stdin 0",
+        "--log-dir logs",
+        "--json",
+        "--setup true",
+        "--sync",
+        "--bind cores",
+        "--framework jax",
+        "--interface lo",
+        "--nproc-per-node auto",
+        "--num-nodes 1:2",
+        "--include localhost:0",
+        "--join localhost:1 --num-nodes 1",
+    ] {
+        let outcome = desk.launch(&format!("--direct {option} touch ran")).exits(2);
+        outcome.says(option.split(' ').next().unwrap()).says("cannot be used with --direct");
+    }
+    assert!(!desk.path("ran").exists());
+}
+
+#[test]
+fn a_dry_run_shows_what_the_backend_sets_and_no_forwarded_value() {
+    let desk = Desk::new().with("NCCL_SECRET=hunter2");
+    let plan = desk.plan("--direct --hosts a:1,b:1 x");
+    assert_eq!(plan.values("MASTER_ADDR"), "a a");
+    assert_eq!(plan.values("OMP_NUM_THREADS"), "- -");
+    let text = plan.0.to_string();
+    assert!(text.contains("<NCCL_SECRET>") && !text.contains("hunter2"), "{text}");
+}
