@@ -56,8 +56,6 @@ pub fn invocation(job: &Job, own: &[String]) -> Result<Invocation, Error> {
         common = common.args(["-T"]);
     }
     forbid_questions(&mut common, job);
-    // SendEnv could carry these.
-    options::share_environment(&mut common, job, &["SSH_"], &options::LOGIN_VARIABLES);
     let script = Script::new(job);
     let commands = job.hosts().iter().enumerate().map(|(index, host)| {
         let script = script.on_host(index)?;

@@ -66,12 +66,6 @@ impl Runner for Pdsh {
         let remote = shell::fits(format!("{} sh %n", script.replace('%', "%%")))?;
         command = command.args(&job.launcher_args).args([remote]);
 
-        options::share_environment(
-            &mut command,
-            job,
-            &["PDSH_", "SSH_"],
-            &options::LOGIN_VARIABLES,
-        );
         command.env.insert(SSH_OPTIONS.to_owned(), Some(for_ssh.join(" ").into()));
         ssh::forbid_questions(&mut command, job);
         Ok(Invocation::new([command]))

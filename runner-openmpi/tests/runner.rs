@@ -1,0 +1,62 @@
+//! The command lines, and the conformance suite on the real launcher.
+
+use insta::assert_snapshot;
+use launch_fixtures::conformance;
+use launch_fixtures::snapshot::{job, job_with, options};
+use launch_fixtures::testbed::Backend;
+use launch_runner_openmpi::*;
+
+#[test]
+fn common_jobs() {
+    assert_snapshot!(launch_fixtures::snapshot::common_jobs(&OpenMpi));
+}
+
+#[test]
+fn a_parameter_is_passed_once_with_the_users_value() {
+    let mut job = job_with(&["--mca", "plm_rsh_args", "-i key", "--bind-to", "core"]);
+    assert_snapshot!(options(&OpenMpi, &job), @r#"
+    env SSH_ASKPASS_REQUIRE=never mpirun --hostfile <hosts> -n 4 --map-by seq --oversubscribe --mca plm_rsh_args "-i key" --bind-to core /bin/sh -c
+    <hosts>: "node0\nnode0\nnode1\nnode1\n"
+    "#);
+    job.ssh_port = Some(2222);
+    assert_snapshot!(options(&OpenMpi, &job), @r#"
+    env SSH_ASKPASS_REQUIRE=never mpirun --hostfile <hosts> -n 4 --map-by seq --oversubscribe --mca plm_rsh_args "-i key -oBatchMode=yes -oPort=2222" --bind-to core --mca plm "^slurm,tm,lsf" /bin/sh -c
+    <hosts>: "node0\nnode0\nnode1\nnode1\n"
+    "#);
+    assert_snapshot!(options(&OpenMpi, &job_with(&[]).env("OMPI_MCA_plm_rsh_args", "-i key")), @r#"
+    env OMPI_MCA_plm_rsh_args="-i key" SSH_ASKPASS_REQUIRE=never mpirun --hostfile <hosts> -n 4 --map-by seq --oversubscribe --bind-to none /bin/sh -c
+    <hosts>: "node0\nnode0\nnode1\nnode1\n"
+    "#);
+}
+
+#[test]
+fn names_keep_their_domain() {
+    assert_snapshot!(options(&OpenMpi, &job(&[("a.one.example", 1), ("a.two.example", 1)])), @r#"
+    env OMPI_MCA_orte_keep_fqdn_hostnames=1 PRTE_MCA_prte_keep_fqdn_hostnames=1 SSH_ASKPASS_REQUIRE=never mpirun --hostfile <hosts> -n 2 --map-by seq --oversubscribe --bind-to none --mca plm_rsh_args -oBatchMode=yes /bin/sh -c
+    <hosts>: "a.one.example\na.two.example\n"
+    "#);
+}
+
+#[test]
+fn what_would_move_ranks_is_refused() {
+    assert_snapshot!(options(&OpenMpi, &job_with(&["--map-by", "node"])), @r"
+    refused: the launcher argument --map-by would change where the ranks run
+    hint: place them with --hosts, --num-nodes and --nproc-per-node
+    ");
+    assert_snapshot!(options(&OpenMpi, &job_with(&["true", ":"])), @r"
+    refused: the launcher argument : would change where the ranks run
+    hint: place them with --hosts, --num-nodes and --nproc-per-node
+    ");
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn version_4_conforms() {
+    conformance::on_backend(&OpenMpi, Backend::OpenMpi4);
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn version_5_conforms() {
+    conformance::on_backend(&OpenMpi, Backend::OpenMpi5);
+}

@@ -1,0 +1,157 @@
+//! The command lines, and the conformance suite on the real launcher.
+
+use insta::assert_snapshot;
+use launch_fixtures::conformance;
+use launch_fixtures::snapshot::{commands, job, job_with, options};
+use launch_fixtures::testbed::Backend;
+use launch_runner_slurm::*;
+
+#[test]
+fn common_jobs() {
+    assert_snapshot!(launch_fixtures::snapshot::common_jobs(&Slurm));
+}
+
+fn per_host(mut job: Job) -> Job {
+    job.start = Start::PerHost;
+    job
+}
+
+/// `job`, inside an allocation of two nodes with four tasks each.
+fn allocated(job: Job) -> Job {
+    job.env("SLURM_JOB_ID", "7").env("SLURM_JOB_NUM_NODES", "2").env("SLURM_NTASKS", "8")
+}
+
+#[test]
+fn slurm_can_choose_the_hosts() {
+    let mut job = job_with(&["-p", "gpu", "-w", "node5"]);
+    job.placement = Placement::Anywhere { nodes: 3, slots: Some(2) };
+    assert_snapshot!(commands(&Slurm, &job), @r#"
+    srun --ntasks=6 --nodes=3 --ntasks-per-node=2 --distribution=block --mincpus=2 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none --job-name=launch-j1 -p gpu -w node5 /bin/sh -c '_m=${SLURM_STEP_NODELIST%%,*}; case $_m in *\[*) _a=${_m#*\[}; _m=${_m%%\[*}${_a%%[!0-9]*};; esac; MASTER_ADDR=$_m; export SLURM_NTASKS_PER_NODE=2; cd /work || exit 127; _r=${SLURM_PROCID:?}; export RANK=$_r LOCAL_RANK=$((_r%2)) WORLD_SIZE=6 LOCAL_WORLD_SIZE=2 LOCAL_SIZE=2 GROUP_RANK=$((_r/2)) GROUP_WORLD_SIZE=3 NODE_RANK=$((_r/2)) CROSS_RANK=$((_r/2)) CROSS_SIZE=3 MASTER_ADDR="$MASTER_ADDR" MASTER_PORT=29500 LAUNCH_JOB_ID=j1 LAUNCH_ATTEMPT=0; exec ./train'
+    "#);
+}
+
+#[test]
+fn the_master_is_the_first_host_of_the_step() {
+    let mut job = Job::placed("printenv", Placement::Anywhere { nodes: 1, slots: None });
+    job.args.push("MASTER_ADDR".into());
+    let script = Slurm.get_cmd(&job).unwrap().commands.remove(0).args.pop().unwrap();
+    for (list, first) in
+        [("n7", "n7"), ("a,b[1-2]", "a"), ("g-1-[08-11,15],h", "g-1-08"), ("n[3,5]", "n3")]
+    {
+        let mut task = std::process::Command::new("sh");
+        task.arg("-c").arg(&script).env("SLURM_PROCID", "0").env("SLURM_STEP_NODELIST", list);
+        assert_eq!(launch_fixtures::run(&mut task).success().stdout.trim_end(), first);
+    }
+}
+
+#[test]
+fn a_new_allocation_has_the_cpus_and_gpus_of_all_ranks() {
+    assert_snapshot!(options(&Slurm, &per_host(job_with(&["-c", "6", "--gpus-per-task=a100:1"]))), @r#"
+    srun --ntasks=2 --distribution=arbitrary --nodelist <hosts> --mincpus=12 --gpus-per-node=a100:2 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none --job-name=launch-j1 /bin/sh -c
+    <hosts>: "node0\nnode1\n"
+    "#);
+    let mut job = per_host(job_with(&["-c6", "--gres=gpu:4"]));
+    job.placement = Placement::Anywhere { nodes: 2, slots: None };
+    assert_snapshot!(options(&Slurm, &job), @r"
+    srun --ntasks=2 --nodes=2 --ntasks-per-node=1 --distribution=block --mincpus=24 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none --job-name=launch-j1 --gres=gpu:4 /bin/sh -c
+    ");
+}
+
+#[test]
+fn a_step_has_all_that_its_allocation_has() {
+    let job = per_host(allocated(job_with(&[])));
+    let job = job.env("SRUN_CPUS_PER_TASK", "2").env("SLURM_GPUS_PER_TASK", "1");
+    assert_snapshot!(options(&Slurm, &job), @r#"
+    env -u SLURM_GPUS_PER_TASK -u SRUN_CPUS_PER_TASK SLURM_JOB_ID=7 SLURM_JOB_NUM_NODES=2 SLURM_NTASKS=8 srun --ntasks=2 --distribution=arbitrary --nodelist <hosts> --overlap --gpus=8 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none /bin/sh -c
+    <hosts>: "node0\nnode1\n"
+    "#);
+    assert_snapshot!(options(&Slurm, &per_host(allocated(job_with(&["--exact", "-c", "3"])))), @r#"
+    env SLURM_JOB_ID=7 SLURM_JOB_NUM_NODES=2 SLURM_NTASKS=8 srun --ntasks=2 --distribution=arbitrary --nodelist <hosts> --cpus-per-task=6 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none --exact /bin/sh -c
+    <hosts>: "node0\nnode1\n"
+    "#);
+    let mut uneven = allocated(self::job(&[("node1", 1), ("node0", 3)]));
+    uneven.launcher_args.push("--gpus-per-task=2".into());
+    assert_snapshot!(options(&Slurm, &uneven), @r#"
+    env SLURM_JOB_ID=7 SLURM_JOB_NUM_NODES=2 SLURM_NTASKS=8 srun --ntasks=4 --distribution=arbitrary --nodelist <hosts> --overlap --overcommit --gpus=8 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none /bin/sh -c
+    <hosts>: "node1\nnode0\nnode0\nnode0\n"
+    "#);
+}
+
+#[test]
+fn the_users_options_win() {
+    assert_snapshot!(options(&Slurm, &job_with(&["--cpu-bind=cores", "--mpi", "pmix", "-Jmine", "--export=NONE", "-O"])), @r#"
+    srun --ntasks=4 --distribution=arbitrary --nodelist <hosts> --input=0 --disable-status --cpu-bind=cores --mpi pmix -Jmine --export=NONE -O /bin/sh -c
+    <hosts>: "node0\nnode0\nnode1\nnode1\n"
+    "#);
+}
+
+#[test]
+fn what_would_move_ranks_or_makes_no_sense_is_refused() {
+    assert_snapshot!(options(&Slurm, &job_with(&["-N2"])), @r"
+    refused: the launcher argument -N would change where the ranks run
+    hint: place them with --hosts, --num-nodes and --nproc-per-node
+    ");
+    assert_snapshot!(options(&Slurm, &job_with(&["--nodelist=node3"])), @r"
+    refused: the launcher argument --nodelist would change where the ranks run
+    hint: place them with --hosts, --num-nodes and --nproc-per-node
+    ");
+    assert_snapshot!(options(&Slurm, &job_with(&["-c", "many"])), @r#"
+    refused: the launcher argument --cpus-per-task has "many" for a count
+    hint: give a whole number
+    "#);
+    let mut job = job_with(&["--output=log"]);
+    job.read_stdout = true;
+    assert_snapshot!(options(&Slurm, &job), @r"
+    refused: the launcher argument --output would divert the job's output
+    hint: use --log-dir or --prefix instead, or run with --direct
+    ");
+}
+
+#[test]
+fn our_mounts_join_the_users_inside_an_image() {
+    let mut contained = job_with(&[
+        "--container-image=nvcr.io#nvidia/pytorch:24.01-py3",
+        "--container-mounts=/data:/data:ro",
+    ]);
+    contained.mounts = vec!["/opt/launch".into(), "/data".into()];
+    assert!(Slurm.uses_image(&contained));
+    assert_snapshot!(options(&Slurm, &contained), @r#"
+    srun --ntasks=4 --distribution=arbitrary --nodelist <hosts> --mincpus=2 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none --job-name=launch-j1 "--container-image=nvcr.io#nvidia/pytorch:24.01-py3" --container-mounts=/data:/data:ro,/opt/launch:/opt/launch /bin/sh -c
+    <hosts>: "node0\nnode0\nnode1\nnode1\n"
+    "#);
+    contained.mounts.push("/a,b".into());
+    assert_snapshot!(options(&Slurm, &contained), @r"
+    refused: pyxis cannot mount /a,b
+    hint: move it to a path with no comma or colon
+    ");
+    let mut plain = job(&[("node0", 1)]);
+    plain.mounts = contained.mounts;
+    assert!(!Slurm.uses_image(&plain) && !commands(&Slurm, &plain).contains("/opt/launch"));
+}
+
+#[test]
+fn its_remarks_are_understood() {
+    for (line, remark) in [
+        ("srun: job 2 queued and waiting for resources", Remark::Queued),
+        (
+            "srun: Job 2 step creation temporarily disabled, retrying (Requested nodes are busy)",
+            Remark::Queued,
+        ),
+        ("srun: job 2 has been allocated resources", Remark::Granted),
+        ("srun: Step created for job 2", Remark::Granted),
+        ("srun: cluster configuration lacks support for cpu binding", Remark::Noise),
+        ("srun: error: Unable to allocate resources: Invalid node name specified", Remark::Other),
+        ("my task is queued and waiting", Remark::Other),
+    ] {
+        assert_eq!(Slurm.classify(line), remark, "{line}");
+    }
+    let lost = "srun: error: Task launch for StepId=3.0 failed on node node1: No route to host";
+    let remark = Slurm.classify(lost);
+    assert!(matches!(remark, Remark::Unreachable { host: Some(host), .. } if host == "node1"));
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn conforms() {
+    conformance::on_backend(&Slurm, Backend::Slurm);
+}
