@@ -93,6 +93,21 @@ fn a_node_rank_picks_its_host_from_a_list_of_all() {
 }
 
 #[test]
+fn a_large_plan_keeps_its_order() {
+    let desk = Desk::new();
+    let plan = desk.plan("--hosts 'n[0-299]:2' x");
+    assert_eq!(plan.ranks().len(), 600);
+    for (rank, entry) in plan.ranks().iter().enumerate() {
+        assert_eq!(
+            (&entry["rank"], &entry["host"]),
+            (&json!(rank), &json!(format!("n{}", rank / 2)))
+        );
+    }
+    let text = desk.launch("--dry-run --hosts 'n[0-299]:2' x").success().stdout;
+    assert!(text.contains("placement:\n  n[0-299]: ranks 0-599, 2 each\n    x\n\n"), "{text}");
+}
+
+#[test]
 fn a_dry_run_folds_equal_hosts() {
     let desk = Desk::new().with("TOKEN=hunter2");
     let line = "--dry-run --hosts 'gpu[01-16]:8,odd' --python /py --env A=1 train.py 'a b'";

@@ -1,4 +1,4 @@
-//! The plan as JSON, written a host at a time since a large job's is hundreds of megabytes.
+//! The plan as JSON, written a few hosts at a time since a large job's is hundreds of megabytes.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,8 +9,12 @@ use launch_runner_core::Command;
 use launch_runner_core::process::ProcessSpec;
 use serde::{Serialize, Serializer};
 
-use super::DryRun;
+use super::batches::Remarks;
 use super::variables::Variables;
+use super::{DryRun, HostPreview};
+
+/// Adding a field does not change it.
+const VERSION: u32 = 1;
 
 #[derive(Serialize)]
 struct CommandEntry<'a> {
@@ -58,63 +62,79 @@ impl Serialize for Env<'_> {
     }
 }
 
-/// The items of an array, one on each line.
+/// The items of an array, each after a comma and on a line of its own.
 #[derive(Default)]
-struct Items {
-    text: Vec<u8>,
-    begun: bool,
-}
+struct Items(Vec<u8>);
 
 impl Items {
     fn push(&mut self, item: &impl Serialize) -> io::Result<()> {
-        self.text.extend_from_slice(if self.begun { b",\n  " } else { b"\n  " });
-        self.begun = true;
-        Ok(serde_json::to_writer(&mut self.text, item)?)
+        self.0.extend_from_slice(b",\n  ");
+        Ok(serde_json::to_writer(&mut self.0, item)?)
     }
 
-    fn drain_into(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        out.write_all(&self.text)?;
-        self.text.clear();
+    /// Writes them to an array that has `begun` to get items, or has not.
+    fn write(&self, begun: &mut bool, out: &mut dyn Write) -> io::Result<()> {
+        out.write_all(self.0.get(usize::from(!*begun)..).unwrap_or_default())?;
+        *begun |= !self.0.is_empty();
         Ok(())
     }
 }
 
-pub(super) fn write(run: &DryRun<'_>, out: &mut dyn Write) -> io::Result<BTreeSet<String>> {
-    let mut previews = run.hosts()?;
-    // Most mistakes show on any host, and then nothing has been printed.
-    let first = previews.next().transpose()?;
-    write!(out, "{{\"launcher\": {}", serde_json::to_string(run.resolved.runner.name())?)?;
-    let [mut commands, mut ranks, mut helpers, mut hosts, mut files]: [Items; 5] =
-        Default::default();
-    out.write_all(b",\n\"commands\": [")?;
-    for command in &run.invocation.commands {
-        commands.push(&command_entry(command))?;
-        commands.drain_into(out)?;
-    }
-    out.write_all(b"],\n\"ranks\": [")?;
-    let (mut warnings, mut endpoint) = (BTreeSet::new(), None);
-    for preview in first.map(Ok).into_iter().chain(previews) {
-        let preview = preview?;
+/// What some hosts add to each array.
+#[derive(Default)]
+struct Batch {
+    ranks: Items,
+    helpers: Items,
+    hosts: Items,
+    files: Items,
+}
+
+impl Batch {
+    fn add(&mut self, run: &DryRun<'_>, preview: &HostPreview<'_>) -> io::Result<()> {
         let host = preview.member.name.as_str();
         let variables = Variables::new(&run.forwarded, &preview.preparation.env);
         for process in &preview.plan.processes {
-            let list = if process.rank.is_some() { &mut ranks } else { &mut helpers };
+            let list = if process.rank.is_some() { &mut self.ranks } else { &mut self.helpers };
             list.push(&process_entry(host, process, &variables))?;
         }
-        ranks.drain_into(out)?;
         for (path, contents) in &preview.plan.files {
             let contents = String::from_utf8_lossy(contents);
-            files.push(&FileEntry { host, path: path.to_string_lossy(), contents })?;
+            self.files.push(&FileEntry { host, path: path.to_string_lossy(), contents })?;
         }
         let slots = (!preview.slots_assumed).then_some(preview.member.slots);
         let cwd = preview.preparation.cwd.as_deref().map(OsStr::to_string_lossy);
-        hosts.push(&HostEntry { name: host, slots, cwd })?;
-        warnings.extend(preview.plan.warnings.iter().cloned());
-        endpoint = endpoint.or(preview.plan.endpoint.clone());
+        self.hosts.push(&HostEntry { name: host, slots, cwd })
     }
-    for (key, mut items) in [("helpers", helpers), ("hosts", hosts), ("files", files)] {
+}
+
+pub(super) fn write(run: &DryRun<'_>, out: &mut dyn Write) -> io::Result<BTreeSet<String>> {
+    let mut later = Batch::default();
+    let (mut opened, mut begun) = (false, false);
+    let Remarks { warnings, endpoint } = run.in_batches(
+        |batch: &mut Batch, preview| batch.add(run, &preview),
+        |batch| {
+            // Most mistakes show on the first hosts, and then nothing has been printed.
+            if !std::mem::replace(&mut opened, true) {
+                let launcher = serde_json::to_string(run.resolved.runner.name())?;
+                write!(out, "{{\"version\": {VERSION}, \"launcher\": {launcher},\n\"ranks\": [")?;
+            }
+            later.helpers.0.extend(batch.helpers.0);
+            later.hosts.0.extend(batch.hosts.0);
+            later.files.0.extend(batch.files.0);
+            batch.ranks.write(&mut begun, out)
+        },
+    )?;
+    let mut commands = Items::default();
+    run.invocation
+        .commands
+        .iter()
+        .try_for_each(|command| commands.push(&command_entry(command)))?;
+    let Batch { helpers, hosts, files, .. } = later;
+    for (key, items) in
+        [("helpers", helpers), ("hosts", hosts), ("files", files), ("commands", commands)]
+    {
         write!(out, "],\n\"{key}\": [")?;
-        items.drain_into(out)?;
+        items.write(&mut false, out)?;
     }
     write!(out, "],\n\"spares\": {}", serde_json::to_string(&run.spares)?)?;
     write!(out, ",\n\"endpoint\": {}", serde_json::to_string(&endpoint)?)?;

@@ -1,5 +1,6 @@
 //! What a job would do, worked out without contacting any host.
 
+mod batches;
 mod json;
 mod text;
 mod variables;
@@ -7,10 +8,10 @@ mod variables;
 use std::collections::BTreeSet;
 use std::io;
 
-use launch_runner_core::env::{Edit, Edits};
+use launch_runner_core::env::Edit;
 use launch_runner_core::process::{HostPlan, Preparation};
 use launch_runner_core::roster::{Member, Roster};
-use launch_runner_core::{Error, Invocation, Placement};
+use launch_runner_core::{Invocation, Placement};
 
 use crate::Resolved;
 
@@ -80,22 +81,5 @@ impl<'a> DryRun<'a> {
             false => text::write(self, out)?,
         };
         Ok(warnings.into_iter().collect())
-    }
-
-    /// The hosts that this instance would plan, one at a time.
-    fn hosts(&self) -> io::Result<impl Iterator<Item = io::Result<HostPreview<'_>>>> {
-        let planner = &self.resolved.whole;
-        let plans = planner.preview(&self.roster).map_err(io::Error::other::<Error>)?;
-        let members = self.roster.members.iter().enumerate();
-        let own = members.filter(|(at, _)| self.roster.joined_as.is_none_or(|own| own == *at));
-        Ok(own.map(move |(at, member)| {
-            Ok(HostPreview {
-                member,
-                slots_assumed: !self.resolved.request.direct
-                    && planner.known_slots(member.listed_at).is_none(),
-                preparation: planner.preparation(member.listed_at, Edits::default()),
-                plan: plans(at).map_err(io::Error::other)?,
-            })
-        }))
     }
 }

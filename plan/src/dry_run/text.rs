@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use launch_runner_core::hostlist::fold;
 use launch_runner_core::process::{ProcessSpec, Role};
 
+use super::batches::Remarks;
 use super::variables::Variables;
 use super::{DryRun, HostPreview};
 
@@ -20,27 +21,43 @@ struct Group<'a> {
     last_rank: Option<u32>,
 }
 
-pub(super) fn write(run: &DryRun<'_>, out: &mut dyn Write) -> io::Result<BTreeSet<String>> {
-    let verbose = run.resolved.request.verbosity > 0;
-    let mut groups: Vec<Group<'_>> = Vec::new();
-    let (mut warnings, mut endpoint) = (BTreeSet::new(), None);
-    let mut in_full = verbose;
-    for preview in run.hosts()? {
-        let mut preview = preview?;
-        // Ranks differ only in their numbers, but each server has variables of its own.
-        in_full |= preview.plan.processes.iter().any(|process| process.role == Role::Service);
-        warnings.extend(preview.plan.warnings.drain(..));
-        endpoint = endpoint.or(preview.plan.endpoint.take());
-        let name = preview.member.name.as_str();
-        let last_rank = preview.plan.processes.iter().filter_map(|process| process.rank).max();
-        match groups.last_mut().filter(|group| !in_full && alike(&group.first, &preview)) {
-            Some(group) => {
-                group.names.push(name);
-                group.last_rank = last_rank;
+impl<'a> Group<'a> {
+    fn of(first: HostPreview<'a>) -> Self {
+        let last_rank = first.plan.processes.iter().filter_map(|process| process.rank).max();
+        Self { names: vec![&first.member.name], first, last_rank }
+    }
+
+    /// Ranks differ only in their numbers, but each server has variables of its own.
+    fn has_server(&self) -> bool {
+        self.first.plan.processes.iter().any(|process| process.role == Role::Service)
+    }
+
+    fn add_to(self, groups: &mut Vec<Self>, verbose: bool) {
+        let may_fold = !verbose && !self.has_server();
+        match groups.last_mut().filter(|last| may_fold && alike(&last.first, &self.first)) {
+            Some(last) => {
+                last.names.extend(self.names);
+                last.last_rank = self.last_rank;
             }
-            None => groups.push(Group { first: preview, names: vec![name], last_rank }),
+            None => groups.push(self),
         }
     }
+}
+
+pub(super) fn write(run: &DryRun<'_>, out: &mut dyn Write) -> io::Result<BTreeSet<String>> {
+    let verbose = run.resolved.request.verbosity > 0;
+    let mut groups = Vec::new();
+    let Remarks { warnings, endpoint } = run.in_batches(
+        |batch: &mut Vec<_>, preview| {
+            Group::of(preview).add_to(batch, verbose);
+            Ok(())
+        },
+        |batch| {
+            batch.into_iter().for_each(|group| group.add_to(&mut groups, verbose));
+            Ok(())
+        },
+    )?;
+    let in_full = verbose || groups.iter().any(Group::has_server);
 
     writeln!(out, "launcher: {}", run.resolved.runner.name())?;
     if let Some(join) = &run.resolved.request.supervision.join {

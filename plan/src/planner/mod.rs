@@ -94,9 +94,8 @@ impl JobPlanner {
     }
 
     /// As [`Planner::plan`], for hosts that were not contacted.
-    pub(crate) fn preview<'a>(&'a self, roster: &'a Roster) -> Result<HostPlans<'a>, Error> {
-        let attempt = Attempt::new(self, self.placeholder_layout(roster)?);
-        Ok(Box::new(move |host| attempt.host_plan(host)))
+    pub(crate) fn preview<'a>(&'a self, roster: &'a Roster) -> Result<Attempt<'a>, Error> {
+        Ok(Attempt::new(self, self.placeholder_layout(roster)?))
     }
 }
 

@@ -13,7 +13,7 @@ use super::slurm::Step;
 use crate::Bind;
 
 /// One attempt, with what its hosts share worked out once.
-pub(super) struct Attempt<'a> {
+pub(crate) struct Attempt<'a> {
     planner: &'a JobPlanner,
     layout: Layout<'a>,
     step: Option<Step>,

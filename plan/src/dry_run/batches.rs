@@ -1,0 +1,70 @@
+//! Plans a dry run's hosts on all cores, and hands the results over in order.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::mpsc::sync_channel;
+use std::{io, thread};
+
+use launch_runner_core::env::Edits;
+
+use super::{DryRun, HostPreview};
+
+const BATCH_HOSTS: usize = 32;
+/// Past this, the one thread that prints cannot keep up.
+const MOST_THREADS: usize = 8;
+
+/// What the hosts' plans say about the job as a whole.
+#[derive(Default)]
+pub(super) struct Remarks {
+    pub warnings: BTreeSet<String>,
+    pub endpoint: Option<String>,
+}
+
+impl DryRun<'_> {
+    /// Calls `add` for each host of a batch, and then `take` with each batch, in rank order.
+    pub(super) fn in_batches<'a, T: Default + Send>(
+        &'a self,
+        add: impl Fn(&mut T, HostPreview<'a>) -> io::Result<()> + Sync,
+        mut take: impl FnMut(T) -> io::Result<()>,
+    ) -> io::Result<Remarks> {
+        let planner = &self.resolved.whole;
+        let attempt = planner.preview(&self.roster).map_err(io::Error::other)?;
+        let plan_batch = |places: Range<usize>| -> io::Result<(T, Remarks)> {
+            let (mut batch, mut remarks) = (T::default(), Remarks::default());
+            let members = self.roster.members.get(places.clone()).unwrap_or_default();
+            for (at, member) in places.zip(members) {
+                let mut plan = attempt.host_plan(at).map_err(io::Error::other)?;
+                remarks.warnings.extend(plan.warnings.drain(..));
+                remarks.endpoint = remarks.endpoint.or(plan.endpoint.take());
+                let slots_assumed =
+                    !planner.request.direct && planner.known_slots(member.listed_at).is_none();
+                let preparation = planner.preparation(member.listed_at, Edits::default());
+                add(&mut batch, HostPreview { member, slots_assumed, preparation, plan })?;
+            }
+            Ok((batch, remarks))
+        };
+
+        let own = self.roster.joined_as.map_or(0..self.roster.members.len(), |own| own..own + 1);
+        let batches = own.clone().step_by(BATCH_HOSTS).map(|at| at..own.end.min(at + BATCH_HOSTS));
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let threads = cores.min(MOST_THREADS).min(batches.len());
+        thread::scope(|scope| {
+            let mut results = Vec::new();
+            for turn in 0..threads {
+                let (sender, receiver) = sync_channel(2);
+                let mut planned = batches.clone().skip(turn).step_by(threads).map(&plan_batch);
+                let work = move || drop(planned.try_for_each(|batch| sender.send(batch)));
+                thread::Builder::new().spawn_scoped(scope, work)?;
+                results.push(receiver);
+            }
+            let mut all = Remarks::default();
+            for receiver in results.iter().cycle().take(batches.len()) {
+                let (batch, remarks) = receiver.recv().map_err(io::Error::other)??;
+                all.warnings.extend(remarks.warnings);
+                all.endpoint = all.endpoint.or(remarks.endpoint);
+                take(batch)?;
+            }
+            Ok(all)
+        })
+    }
+}
