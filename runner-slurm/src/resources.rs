@@ -6,10 +6,17 @@
 use launch_runner_core::options;
 use launch_runner_core::prelude::*;
 
+const PER_NODE: &str = "--gpus-per-node";
+const IN_ALL: &str = "--gpus";
+const OVERCOMMIT: &[&str] = &["-O", "--overcommit"];
+
+/// From here on, step ids are those of batch scripts and of `salloc`'s shell, which hold nothing.
+const FIRST_SPECIAL_STEP: u64 = 0xffff_fff0;
+
 /// Whether `srun` will start a step, and not ask for an allocation.
 pub(crate) fn in_allocation(job: &Job) -> bool {
     ["SLURM_JOB_ID", "SLURM_JOBID"].iter().any(|name| options::text(job, name).is_some())
-        || options::given_gnu(job, &["--jobid"]).is_some()
+        || is_given(job, &["--jobid"])
 }
 
 /// What the user wants for each rank.
@@ -31,15 +38,15 @@ impl Gpus {
         Some(Self { kind: kind.to_owned(), count: count.parse::<u32>().ok()?.into() })
     }
 
-    fn option(&self, name: &str, ranks: u64) -> String {
-        format!("{name}={}{}", self.kind, self.count.saturating_mul(ranks))
+    fn times(&self, factor: u64) -> Self {
+        Self { kind: self.kind.clone(), count: self.count.saturating_mul(factor) }
     }
 }
 
 impl Resources {
     /// Takes the options that count for each task out of `arguments`.
     pub fn take(job: &Job, arguments: &mut Vec<String>) -> Result<Self, Error> {
-        if options::given_gnu(job, &["--tres-per-task"]).is_some() && job.start == Start::PerHost {
+        if is_given(job, &["--tres-per-task"]) && job.start == Start::PerHost {
             return Err(Error::usage("--tres-per-task would count for each host, not each rank")
                 .hint("use --cpus-per-task and --gpus-per-task"));
         }
@@ -58,65 +65,106 @@ impl Resources {
         })
     }
 
-    /// The options that ask for them.
-    pub fn arguments(&self, job: &Job) -> Vec<String> {
+    /// Adds the options that ask for them.
+    pub fn request(&self, job: &Job, mut command: Command) -> Command {
         let ranks = Ranks::of(job);
-        self.cpu_options(job, &ranks).into_iter().chain(self.gpu_option(job, &ranks)).collect()
+        let gpus = self.gpu_request(job, &ranks);
+        let cpus = match in_allocation(job) {
+            true => self.for_step(job, &ranks, matches!(gpus, Some((IN_ALL, _)))),
+            false => self.for_allocation(job, &ranks),
+        };
+        if gpus.is_some() && options::variable(job, "SLURM_GPUS").is_some() {
+            command.env.insert("SLURM_GPUS".to_owned(), None);
+        }
+        command.args(cpus).args(gpus.map(|(name, it)| format!("{name}={}{}", it.kind, it.count)))
     }
 
     /// Commands that give each task what `srun` sets only for the options that we left out.
     pub fn exports(&self, job: &Job) -> String {
         let ranks = Ranks::of(job);
         let tasks = Some(ranks.most).filter(|_| ranks.even && job.start == Start::PerSlot);
-        let values = [("SLURM_CPUS_PER_TASK", self.cpus), ("SLURM_NTASKS_PER_NODE", tasks)];
+        let values = [
+            ("SLURM_JOB_NUM_NODES", number(job, "SLURM_JOB_NUM_NODES")),
+            ("SLURM_CPUS_PER_TASK", self.cpus),
+            ("SLURM_NTASKS_PER_NODE", tasks),
+        ];
         let exports = values.map(|(name, value)| Some(format!("export {name}={}", value?)));
         exports.into_iter().flatten().collect::<Vec<_>>().join("; ")
     }
 
-    fn cpu_options(&self, job: &Job, ranks: &Ranks) -> Vec<String> {
-        let is_given = |names| options::given_gnu(job, names).is_some();
-        let (per_rank, overcommits) = (self.cpus.unwrap_or(1), is_given(&["-O", "--overcommit"]));
-        let per_node = per_rank * ranks.most;
-        if !in_allocation(job) {
-            let wanted = if overcommits { per_rank } else { per_node };
-            let is_open = wanted > 1 && !is_given(&["--mincpus"]);
-            return Vec::from_iter(is_open.then(|| format!("--mincpus={wanted}")));
-        }
-        if is_given(&["--exact", "--exclusive"]) {
-            // The user shares the allocation out among steps.
-            let per_process = if job.start == Start::PerHost { per_node } else { per_rank };
-            return vec![format!("--cpus-per-task={per_process}")];
-        }
-        // A step that names no CPU count has all that its job has on each node. It must not wait
-        // for the step of an interactive shell, nor be refused for having more ranks than CPUs.
-        let overlap = (!is_given(&["--overlap"])).then_some("--overlap");
-        let overcommit = (!overcommits && job.start == Start::PerSlot).then_some("--overcommit");
-        overlap.into_iter().chain(overcommit).map(str::to_owned).collect()
+    fn cpus_per_process(&self, job: &Job, ranks: &Ranks) -> u64 {
+        let shared = job.start == Start::PerHost && !is_given(job, OVERCOMMIT);
+        self.cpus.unwrap_or(1) * if shared { ranks.most } else { 1 }
     }
 
-    fn gpu_option(&self, job: &Job, ranks: &Ranks) -> Option<String> {
-        if options::given_gnu(job, &["--gpus-per-node", "--gpus", "-G"]).is_some() {
+    fn for_allocation(&self, job: &Job, ranks: &Ranks) -> Vec<String> {
+        if self.cpus.is_none() && is_given(job, &["--cpus-per-gpu"]) {
+            return Vec::new();
+        }
+        // A count for each task is also a limit, which wastes a node that the site hands out whole.
+        // A minimum is not, but Slurm ignores it for the step in these cases.
+        let must_count = self.cpus.is_some()
+            || self.gpus.is_some()
+            || is_given(job, &[PER_NODE, IN_ALL, "-G", "--gres", "--exclusive", "--exact"]);
+        let each = self.cpus_per_process(job, ranks);
+        let count = (must_count && each > 1).then(|| format!("--cpus-per-task={each}"));
+        // Slurm spreads the CPUs without regard to where a list of hosts puts the tasks.
+        let on_node = self.cpus.unwrap_or(1) * ranks.most;
+        let is_open = !is_given(job, OVERCOMMIT) && !is_given(job, &["--mincpus"]);
+        let minimum = (is_open && ranks.most > 1).then(|| format!("--mincpus={on_node}"));
+        count.into_iter().chain(minimum).collect()
+    }
+
+    /// A step that names no count of CPUs has all that its job has on each node.
+    fn for_step(&self, job: &Job, ranks: &Ranks, counts_all_gpus: bool) -> Vec<String> {
+        if is_given(job, &["--exact", "--exclusive"]) {
+            // The user shares the allocation out among steps.
+            return vec![format!("--cpus-per-task={}", self.cpus_per_process(job, ranks))];
+        }
+        // Without this it would wait for other steps, such as the caller's shell. With it,
+        // Slurm 22.05 hands out too few of the GPUs that are counted over all nodes.
+        let overlaps = !counts_all_gpus && !is_given(job, &["--overlap", IN_ALL, "-G"]);
+        let overcommits = job.start == Start::PerSlot && !is_given(job, OVERCOMMIT);
+        let words = [overlaps.then_some("--overlap"), overcommits.then_some("--overcommit")];
+        words.into_iter().flatten().map(str::to_owned).collect()
+    }
+
+    fn gpu_request(&self, job: &Job, ranks: &Ranks) -> Option<(&'static str, Gpus)> {
+        if is_given(job, &[PER_NODE, IN_ALL, "-G"]) {
             return None;
         }
-        let inherited = || Gpus::parse(&options::text(job, "SLURM_GPUS_PER_TASK")?);
-        match &self.gpus {
-            Some(gpus) if in_allocation(job) && !ranks.even => {
-                Some(gpus.option("--gpus", ranks.all))
-            }
-            Some(gpus) => Some(gpus.option("--gpus-per-node", ranks.most)),
-            None if !in_allocation(job) => Some(inherited()?.option("--gpus-per-node", ranks.most)),
-            None => {
-                // The allocation got these for its own tasks, however many ranks we start.
-                let (gpus, nodes) = (inherited()?, number(job, "SLURM_JOB_NUM_NODES")?.max(1));
-                let each = number(job, "SLURM_NTASKS_PER_NODE").unwrap_or(1);
-                let tasks = number(job, "SLURM_NTASKS").unwrap_or(each * nodes);
-                Some(match job.host_count() as u64 == nodes {
-                    true => gpus.option("--gpus", tasks),
-                    false => gpus.option("--gpus-per-node", (tasks / nodes).max(1)),
-                })
-            }
+        match (&self.gpus, in_allocation(job)) {
+            (Some(gpus), true) if !ranks.even => Some((IN_ALL, gpus.times(ranks.all))),
+            (Some(gpus), _) => Some((PER_NODE, gpus.times(ranks.most))),
+            (None, _) if is_given(job, &["--gres"]) => None,
+            (None, true) => allocated_gpus(job),
+            (None, false) => Some((PER_NODE, gpus(job, "SLURM_GPUS_PER_TASK")?.times(ranks.most))),
         }
     }
+}
+
+/// All the GPUs of an allocation that did not count them by the node. It got them for its own
+/// tasks, however many ranks we start.
+fn allocated_gpus(job: &Job) -> Option<(&'static str, Gpus)> {
+    if options::text(job, "SLURM_GPUS_PER_NODE").is_some() {
+        return None;
+    }
+    let nodes = number(job, "SLURM_JOB_NUM_NODES")?.max(1);
+    let (all, is_even) = match gpus(job, "SLURM_GPUS_PER_TASK") {
+        Some(each) => {
+            let on_node = number(job, "SLURM_NTASKS_PER_NODE");
+            let tasks = number(job, "SLURM_NTASKS").unwrap_or(on_node.unwrap_or(1) * nodes);
+            // `4(x2)`, against `4,1`.
+            let counts = options::text(job, "SLURM_TASKS_PER_NODE").unwrap_or_default();
+            (each.times(tasks), !counts.contains(','))
+        }
+        None => (gpus(job, "SLURM_GPUS")?, nodes == 1),
+    };
+    let in_step = number(job, "SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP);
+    if is_even || in_step || job.host_count() as u64 != nodes {
+        return Some((PER_NODE, Gpus { count: (all.count / nodes).max(1), ..all }));
+    }
+    Some((IN_ALL, all))
 }
 
 /// How many ranks the hosts will run.
@@ -147,10 +195,18 @@ fn gpus_per_node(job: &Job) -> Option<u64> {
     let count = |text: &str| Some(Gpus::parse(text)?.count);
     let generic =
         || value(&["--gres"])?.split(',').find(|it| it.starts_with("gpu:")).and_then(count);
-    let shared = || Some(count(&value(&["--gpus", "-G"])?)? / job.host_count().max(1) as u64);
-    value(&["--gpus-per-node"]).and_then(|text| count(&text)).or_else(generic).or_else(shared)
+    let shared = || Some(count(&value(&[IN_ALL, "-G"])?)? / job.host_count().max(1) as u64);
+    value(&[PER_NODE]).and_then(|text| count(&text)).or_else(generic).or_else(shared)
 }
 
 fn number(job: &Job, variable: &str) -> Option<u64> {
     options::text(job, variable)?.parse::<u32>().ok().map(u64::from)
+}
+
+fn gpus(job: &Job, variable: &str) -> Option<Gpus> {
+    Gpus::parse(&options::text(job, variable)?)
+}
+
+fn is_given(job: &Job, names: &[&str]) -> bool {
+    options::given_gnu(job, names).is_some()
 }

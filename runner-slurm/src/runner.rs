@@ -22,6 +22,8 @@ const PLACING: &[&str] = &[
 /// `srun` reads these as options. An allocation, or the step that the caller is in, sets them for
 /// tasks other than ours.
 const INHERITED_OPTIONS: &[&str] = &[
+    "SLURM_NNODES",
+    "SLURM_JOB_NUM_NODES",
     "SLURM_NTASKS_PER_NODE",
     "SLURM_NTASKS_PER_SOCKET",
     "SLURM_NTASKS_PER_CORE",
@@ -104,7 +106,6 @@ impl Runner for Slurm {
             options::take(&mut own, &["-i", "--input"]);
             own.push("--input=all".to_owned());
         }
-        command = command.args(resources.arguments(job)).args(defaults(job, &own)).args(own);
 
         options::share_environment(
             &mut command,
@@ -112,6 +113,7 @@ impl Runner for Slurm {
             &["SLURM", "SRUN_"],
             &options::LOGIN_VARIABLES,
         );
+        command = resources.request(job, command).args(defaults(job, &own)).args(own);
         let diverting = OUTPUT_OPTIONS.iter().filter(|_| job.read_stdout);
         for &name in INHERITED_OPTIONS.iter().chain(diverting) {
             if options::variable(job, name).is_some() {

@@ -47,13 +47,13 @@ fn the_master_is_the_first_host_of_the_step() {
 #[test]
 fn a_new_allocation_has_the_cpus_and_gpus_of_all_ranks() {
     assert_snapshot!(options(&Slurm, &per_host(job_with(&["-c", "6", "--gpus-per-task=a100:1"]))), @r#"
-    srun --ntasks=2 --distribution=arbitrary --nodelist <hosts> --mincpus=12 --gpus-per-node=a100:2 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none --job-name=launch-j1 /bin/sh -c
+    srun --ntasks=2 --distribution=arbitrary --nodelist <hosts> --cpus-per-task=12 --mincpus=12 --gpus-per-node=a100:2 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none --job-name=launch-j1 /bin/sh -c
     <hosts>: "node0\nnode1\n"
     "#);
     let mut job = per_host(job_with(&["-c6", "--gres=gpu:4"]));
     job.placement = Placement::Anywhere { nodes: 2, slots: None };
     assert_snapshot!(options(&Slurm, &job), @r"
-    srun --ntasks=2 --nodes=2 --ntasks-per-node=1 --distribution=block --mincpus=24 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none --job-name=launch-j1 --gres=gpu:4 /bin/sh -c
+    srun --ntasks=2 --nodes=2 --ntasks-per-node=1 --distribution=block --cpus-per-task=24 --mincpus=24 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none --job-name=launch-j1 --gres=gpu:4 /bin/sh -c
     ");
 }
 
@@ -62,18 +62,32 @@ fn a_step_has_all_that_its_allocation_has() {
     let job = per_host(allocated(job_with(&[])));
     let job = job.env("SRUN_CPUS_PER_TASK", "2").env("SLURM_GPUS_PER_TASK", "1");
     assert_snapshot!(options(&Slurm, &job), @r#"
-    env -u SLURM_GPUS_PER_TASK -u SRUN_CPUS_PER_TASK SLURM_JOB_ID=7 SLURM_JOB_NUM_NODES=2 SLURM_NTASKS=8 srun --ntasks=2 --distribution=arbitrary --nodelist <hosts> --overlap --gpus=8 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none /bin/sh -c
+    env -u SLURM_GPUS_PER_TASK -u SLURM_JOB_NUM_NODES -u SRUN_CPUS_PER_TASK SLURM_JOB_ID=7 SLURM_NTASKS=8 srun --ntasks=2 --distribution=arbitrary --nodelist <hosts> --overlap --gpus-per-node=4 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none /bin/sh -c
     <hosts>: "node0\nnode1\n"
     "#);
     assert_snapshot!(options(&Slurm, &per_host(allocated(job_with(&["--exact", "-c", "3"])))), @r#"
-    env SLURM_JOB_ID=7 SLURM_JOB_NUM_NODES=2 SLURM_NTASKS=8 srun --ntasks=2 --distribution=arbitrary --nodelist <hosts> --cpus-per-task=6 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none --exact /bin/sh -c
+    env -u SLURM_JOB_NUM_NODES SLURM_JOB_ID=7 SLURM_NTASKS=8 srun --ntasks=2 --distribution=arbitrary --nodelist <hosts> --cpus-per-task=6 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none --exact /bin/sh -c
     <hosts>: "node0\nnode1\n"
     "#);
     let mut uneven = allocated(self::job(&[("node1", 1), ("node0", 3)]));
     uneven.launcher_args.push("--gpus-per-task=2".into());
     assert_snapshot!(options(&Slurm, &uneven), @r#"
-    env SLURM_JOB_ID=7 SLURM_JOB_NUM_NODES=2 SLURM_NTASKS=8 srun --ntasks=4 --distribution=arbitrary --nodelist <hosts> --overlap --overcommit --gpus=8 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none /bin/sh -c
+    env -u SLURM_JOB_NUM_NODES SLURM_JOB_ID=7 SLURM_NTASKS=8 srun --ntasks=4 --distribution=arbitrary --nodelist <hosts> --overcommit --gpus=8 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none /bin/sh -c
     <hosts>: "node1\nnode0\nnode0\nnode0\n"
+    "#);
+}
+
+#[test]
+fn gpus_counted_over_all_nodes_are_not_asked_for_with_overlap() {
+    let whole = per_host(allocated(job_with(&[]))).env("SLURM_GPUS", "6");
+    assert_snapshot!(options(&Slurm, &whole), @r#"
+    env -u SLURM_GPUS -u SLURM_JOB_NUM_NODES SLURM_JOB_ID=7 SLURM_NTASKS=8 srun --ntasks=2 --distribution=arbitrary --nodelist <hosts> --gpus=6 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none /bin/sh -c
+    <hosts>: "node0\nnode1\n"
+    "#);
+    let part = per_host(allocated(job(&[("node0", 2)]))).env("SLURM_GPUS", "6");
+    assert_snapshot!(options(&Slurm, &part), @r#"
+    env -u SLURM_GPUS -u SLURM_JOB_NUM_NODES SLURM_JOB_ID=7 SLURM_NTASKS=8 srun --ntasks=1 --distribution=arbitrary --nodelist <hosts> --overlap --gpus-per-node=3 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none /bin/sh -c
+    <hosts>: "node0\n"
     "#);
 }
 
