@@ -90,8 +90,8 @@ pub struct ProcessSpec {
     pub stdout: Route,
     /// Where its stderr goes.
     pub stderr: Route,
-    /// It starts once every process of a lower stage, on every host, is healthy. On its own host
-    /// it stops before them.
+    /// It starts once every process of a lower stage, on every host, is healthy, and it stops
+    /// before them.
     pub stage: u32,
     /// How to tell that it is healthy. With none, it is as soon as it has started.
     pub health: Option<HealthCheck>,

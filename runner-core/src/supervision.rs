@@ -29,6 +29,8 @@ pub struct Supervision {
     pub last_call: Duration,
     /// The processes never call `MPI_Init`, so one agent on each host will do on any backend.
     pub without_mpi: bool,
+    /// This process is a scheduler's task, so the scheduler signals its ranks too.
+    pub under_scheduler: bool,
     /// The head's addresses for agents to dial, best first. The default is all that it has.
     pub head_addresses: Vec<IpAddr>,
     /// A command that the agent is started through, such as a container runtime.
@@ -65,6 +67,7 @@ impl Default for Supervision {
             nodes: None,
             last_call: Duration::from_secs(10),
             without_mpi: false,
+            under_scheduler: false,
             head_addresses: Vec::new(),
             wrap: Vec::new(),
             sync: None,

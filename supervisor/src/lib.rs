@@ -1,1 +1,56 @@
-//! Supervises a job on any runner: check-in, output, stopping, restarts and the report.
+//! Supervises a job on any [`Runner`]: check-in, output, stopping, restarts and the report.
+//!
+//! The backend starts only agents, which are this same executable. So `main` begins with
+//! [`agent::serve_if_asked`].
+//!
+//! ```no_run
+//! use launch_supervisor::{Event, Host, Job, Local, Supervisor, agent};
+//! use std::{process::ExitCode, sync::Arc};
+//!
+//! fn main() -> std::io::Result<ExitCode> {
+//!     if let Some(code) = agent::serve_if_asked(|_, _, _| Ok(())) {
+//!         return Ok(code);
+//!     }
+//!     let job = Job::new("printenv", [Host::new("localhost", 4)]).args(["RANK"]);
+//!     let running = Supervisor::new(Arc::new(Local), job).run(|event| {
+//!         if let Event::Exited(exit) = event {
+//!             eprintln!("{exit}");
+//!         }
+//!     });
+//!     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+//!     Ok(runtime.block_on(running).exit_code.into())
+//! }
+//! ```
+
+pub mod agent;
+mod crew;
+mod event;
+mod head;
+pub mod jobs;
+mod join;
+mod machine;
+mod os;
+mod output;
+mod planner;
+mod report;
+mod supervisor;
+mod wire;
+
+pub use event::{Control, Event, Stream};
+pub use launch_runner_core::Local;
+pub use launch_runner_core::prelude::*;
+pub use launch_runner_core::supervision::Supervision;
+pub use os::signal::Signal;
+pub use report::{Attempt, Exit, Outcome, Report, StackGroup};
+pub use supervisor::{Supervisor, Survey};
+
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

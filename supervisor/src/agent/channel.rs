@@ -1,0 +1,174 @@
+//! The agent's end of the channel: its stdin and stdout, or a connection that it dials.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use super::Options;
+use crate::wire::announce::{Announcement, Says};
+use crate::wire::codec::{self, Decoder, Sealer};
+use crate::wire::noise::{self, Cipher, Handshake, Keys, PublicKey};
+use crate::wire::{News, Order, VERSION};
+
+/// The head start that each of the head's addresses gets over the next.
+const STAGGER: Duration = Duration::from_millis(100);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// The head answers once the backend has relayed the announcement, which a large job can delay.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Never blocks: what cannot be written yet stays queued.
+pub struct Channel {
+    input: File,
+    output: File,
+    decoder: Decoder,
+    sealer: Option<Sealer>,
+    frames: Vec<u8>,
+    unsent: Vec<u8>,
+    sent: usize,
+    /// This host's address on the path to the head.
+    pub own_address: Option<std::net::IpAddr>,
+}
+
+pub fn announce(options: &Options, says: Says) {
+    let line = format!("{}\n", Announcement { host: options.host, local: options.local, says });
+    // In one write, so that no launcher mixes it with another's.
+    let _ = rustix::io::write(io::stdout(), line.as_bytes());
+}
+
+/// A launcher that copies its stdin to every host must not wait for this one to read.
+pub fn close_stdin() -> io::Result<()> {
+    Ok(rustix::stdio::dup2_stdin(File::open("/dev/null")?)?)
+}
+
+impl Channel {
+    pub fn open(options: &Options) -> io::Result<Self> {
+        let version = VERSION.to_owned();
+        let Some(head_key) = options.head_key else {
+            announce(options, Says::Hello { version, key: None });
+            let input = io::stdin().as_fd().try_clone_to_owned()?;
+            let output = io::stdout().as_fd().try_clone_to_owned()?;
+            let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
+            let own_address = connection.split(' ').nth(2).and_then(|word| word.parse().ok());
+            return Ok(Self { own_address, ..Self::over(input, output, None)? });
+        };
+        close_stdin()?;
+        let keys = Keys::generate()?;
+        announce(options, Says::Hello { version, key: Some(keys.public) });
+        let (stream, cipher) = dial(&options.head_addresses, keys, head_key)?;
+        // The only way to learn of a dead head while the job is suspended.
+        rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+        let own_address = Some(stream.local_addr()?.ip().to_canonical());
+        Ok(Self {
+            own_address,
+            ..Self::over(stream.try_clone()?.into(), stream.into(), Some(cipher))?
+        })
+    }
+
+    fn over(input: OwnedFd, output: OwnedFd, cipher: Option<Cipher>) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&input, true)?;
+        rustix::io::ioctl_fionbio(&output, true)?;
+        Ok(Self {
+            input: input.into(),
+            output: output.into(),
+            decoder: Decoder::new(cipher.clone()),
+            sealer: cipher.map(Sealer::new),
+            frames: Vec::new(),
+            unsent: Vec::new(),
+            sent: 0,
+            own_address: None,
+        })
+    }
+
+    pub fn input(&self) -> BorrowedFd<'_> {
+        self.input.as_fd()
+    }
+
+    /// The descriptor to wait on, while something could not be written.
+    pub fn blocked_output(&self) -> Option<BorrowedFd<'_>> {
+        (self.sent < self.unsent.len()).then(|| self.output.as_fd())
+    }
+
+    pub fn send(&mut self, news: &News) {
+        codec::frame(news, &mut self.frames);
+    }
+
+    /// Writes as much as the channel takes now.
+    pub fn flush(&mut self) -> io::Result<()> {
+        loop {
+            if self.sent == self.unsent.len() {
+                if self.frames.is_empty() {
+                    return Ok(());
+                }
+                match &mut self.sealer {
+                    Some(sealer) => self.unsent = sealer.seal(&self.frames)?,
+                    None => std::mem::swap(&mut self.unsent, &mut self.frames),
+                }
+                self.frames.clear();
+                self.sent = 0;
+            }
+            match self.output.write(&self.unsent[self.sent..]) {
+                Ok(written) => self.sent += written,
+                Err(error) if is_transient(&error) => return Ok(()),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// The orders that have arrived. An error means that the head is gone.
+    pub fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Vec<Order>> {
+        match self.input.read(buffer) {
+            Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(read) => self.decoder.buffer(read).extend_from_slice(&buffer[..read]),
+            Err(error) if is_transient(&error) => {}
+            Err(error) => return Err(error),
+        }
+        std::iter::from_fn(|| self.decoder.next().transpose()).collect()
+    }
+}
+
+pub fn is_transient(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+}
+
+/// Tries the head's addresses in turn, without waiting for a silent one. Only the head can finish
+/// the handshake, so an address that leads to some other machine does no harm.
+fn dial(addresses: &[SocketAddr], keys: Keys, head: PublicKey) -> io::Result<(TcpStream, Cipher)> {
+    let keys = Arc::new(keys);
+    let mut failures = Vec::new();
+    let (sender, results) = mpsc::channel();
+    for &address in addresses {
+        let (sender, keys) = (sender.clone(), Arc::clone(&keys));
+        std::thread::Builder::new().spawn(move || {
+            let stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
+            let linked = stream.and_then(|stream| greet(stream, &keys, &head));
+            let _ = sender.send(linked.map_err(|error| format!("{address}: {error}")));
+        })?;
+        match results.recv_timeout(STAGGER) {
+            Ok(Ok(linked)) => return Ok(linked),
+            Ok(Err(failure)) => failures.push(failure),
+            Err(_) => {}
+        }
+    }
+    drop(sender);
+    for result in results {
+        match result {
+            Ok(linked) => return Ok(linked),
+            Err(failure) => failures.push(failure),
+        }
+    }
+    Err(io::Error::other(format!("it cannot reach the head ({})", failures.join("; "))))
+}
+
+fn greet(mut stream: TcpStream, keys: &Keys, head: &PublicKey) -> io::Result<(TcpStream, Cipher)> {
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+    let mut handshake = Handshake::as_agent(keys, head)?;
+    stream.write_all(&handshake.write()?)?;
+    let mut reply = [0; noise::REPLY];
+    stream.read_exact(&mut reply)?;
+    handshake.read(&reply)?;
+    Ok((stream, handshake.finish()?))
+}

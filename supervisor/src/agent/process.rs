@@ -1,0 +1,189 @@
+//! Starting one process, and describing its end.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use launch_runner_core::process::{ProcessSpec, Role, Route};
+use launch_runner_core::{Error, ErrorKind};
+use rustix::process::WaitStatus;
+
+use super::channel::is_transient;
+use super::pipe::Pipe;
+use super::prepare::Surroundings;
+use super::scratch::Scratch;
+use crate::Exit;
+use crate::os::{self, signal};
+use crate::report::traceback;
+use crate::wire::{Ended, Who};
+
+/// An older traceback is not why a process is dying now.
+const RAISING_FOR: Duration = Duration::from_secs(30);
+
+/// A process that has been started. Its pipes may outlive it.
+pub struct Process {
+    /// Its place in the agent's plan.
+    pub index: u32,
+    /// Also its process group.
+    pub pid: i32,
+    pub who: Who,
+    pub role: Role,
+    pub stage: u32,
+    pub running: bool,
+    /// When it was told to stop.
+    pub asked_at: Option<Instant>,
+    /// The programs under a wrapper shell that were told too. The rank has gone once they have.
+    pub principals: Vec<i32>,
+    /// Held while a health check is wanted.
+    pub unproven: Option<Arc<()>>,
+    /// Its stdout, then its stderr.
+    pub pipes: [Pipe; 2],
+    pub stdin: Option<File>,
+    /// What its stdin has not taken yet.
+    pub input: Vec<u8>,
+}
+
+impl Process {
+    pub fn spawn(
+        index: u32,
+        spec: &ProcessSpec,
+        reads_input: bool,
+        surroundings: &Surroundings,
+        scratch: &mut Scratch,
+    ) -> Result<Self, Error> {
+        let mut own = surroundings.clone();
+        spec.env.apply(&mut own.env);
+        let (name, args) = spec.argv.split_first().ok_or(Error::usage("no program was named"))?;
+        let program = own.executable(name)?;
+        let cannot = |error: io::Error| Error::cluster(error.to_string());
+        for (number, (variable, contents)) in spec.temp_files.iter().enumerate() {
+            let path = scratch.folder().map_err(cannot)?.join(format!("{index}-{number}"));
+            fs::write(&path, contents).map_err(cannot)?;
+            own.env.insert(variable.into(), path.into());
+        }
+        let (out_copies, err_copies) = (copies(&spec.stdout, &own)?, copies(&spec.stderr, &own)?);
+
+        let mut command = Command::new(&program);
+        if !Path::new(name).starts_with("~") {
+            command.arg0(name);
+        }
+        command.args(args).current_dir(&own.cwd).env_clear().envs(&own.env);
+        command.stdin(if reads_input { Stdio::piped() } else { Stdio::null() });
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        let mut confine = os::confinement(&spec.cpus, &spec.memory_nodes).map_err(cannot)?;
+        // SAFETY: both steps only make system calls, on data prepared before the fork.
+        unsafe {
+            command.pre_exec(move || {
+                os::restore_file_limit();
+                confine()
+            })
+        };
+        let mut child = command.spawn().map_err(|error| cannot_execute(&program, &error))?;
+
+        let (Some(out), Some(err)) = (child.stdout.take(), child.stderr.take()) else {
+            return Err(Error::cluster("a process has no output pipes"));
+        };
+        let stdin = child.stdin.take().map(|pipe| File::from(std::os::fd::OwnedFd::from(pipe)));
+        if let Some(stdin) = &stdin {
+            rustix::io::ioctl_fionbio(stdin, true).map_err(|error| cannot(error.into()))?;
+        }
+        Ok(Self {
+            index,
+            pid: child.id().cast_signed(),
+            who: Who { rank: spec.rank, name: spec.name.clone() },
+            role: spec.role,
+            stage: spec.stage,
+            running: true,
+            asked_at: None,
+            principals: Vec::new(),
+            unproven: spec.health.as_ref().map(|_| Arc::new(())),
+            pipes: [
+                Pipe::new(out.into(), !spec.stdout.hidden, out_copies).map_err(cannot)?,
+                Pipe::new(err.into(), !spec.stderr.hidden, err_copies).map_err(cannot)?,
+            ],
+            stdin,
+            input: Vec::new(),
+        })
+    }
+
+    /// Writes as much of `input` as its stdin takes now.
+    pub fn feed(&mut self) {
+        match self.stdin.as_ref().map(|mut stdin| stdin.write(&self.input)) {
+            Some(Ok(written)) => drop(self.input.drain(..written)),
+            Some(Err(error)) if is_transient(&error) => {}
+            _ => (self.stdin, self.input) = (None, Vec::new()),
+        }
+    }
+
+    /// The traceback that its output ends with, and when that began. A wrapper may have sent it
+    /// to stdout.
+    pub fn raising(&self, now: Instant) -> Option<(Instant, String)> {
+        self.pipes.iter().rev().find_map(|pipe| {
+            let began = pipe.raised_at.filter(|began| now - *began < RAISING_FOR)?;
+            Some((began, traceback::final_traceback(&pipe.tail())?))
+        })
+    }
+
+    pub fn ended(&self, status: WaitStatus, now: Instant) -> Ended {
+        let killer = status.terminating_signal();
+        let code = killer.map(|number| 128 + number).or(status.exit_status()).unwrap_or(1) as u8;
+        let mut ended = self.failure(now, None);
+        ended.failed = code != 0 || self.role == Role::Service;
+        ended.exit.signal = killer.map(signal::name);
+        if code == 0 && ended.failed {
+            ended.exit.problem = Some("exited with code 0, but should keep running".to_owned());
+        } else {
+            ended.exit.code = code;
+        }
+        if !ended.failed || (ended.asked && ended.raised.is_none()) {
+            ended.exit.last_words.clear();
+        }
+        ended
+    }
+
+    /// A failure with code 1, and what the process said last.
+    pub fn failure(&self, now: Instant, problem: Option<String>) -> Ended {
+        let (began, words) = self.raising(now).unzip();
+        let unprompted = began.filter(|began| self.asked_at.is_none_or(|asked| *began < asked));
+        let exit = Exit {
+            rank: self.who.rank,
+            name: self.who.name.clone(),
+            code: 1,
+            problem,
+            last_words: words.unwrap_or_else(|| traceback::last_words(&self.pipes[1].tail())),
+            ..Exit::default()
+        };
+        Ended {
+            exit,
+            failed: true,
+            asked: self.asked_at.is_some(),
+            helper: self.role == Role::Helper,
+            raised: unprompted.map(|began| now - began),
+        }
+    }
+}
+
+fn cannot_execute(program: &Path, error: &io::Error) -> Error {
+    let message = format!("{} cannot be executed: {error}", program.display());
+    let hint = "check its `#!` line (a Windows line ending breaks it), and what it was built for";
+    Error::new(ErrorKind::NotExecutable, message).hint(hint)
+}
+
+fn copies(route: &Route, surroundings: &Surroundings) -> Result<Vec<(String, File)>, Error> {
+    let open = |path: &OsStr| {
+        let path = surroundings.path(path);
+        let file = OpenOptions::new().append(true).create(true).open(&path);
+        Ok((path.display().to_string(), file.map_err(|error| cannot_write(&path, &error))?))
+    };
+    route.files.iter().map(|file| open(&file.path)).collect()
+}
+
+pub fn cannot_write(path: &Path, error: &io::Error) -> Error {
+    Error::cluster(format!("cannot write {}: {error}", path.display()))
+        .hint("check the folder's permissions and free space on that host")
+}

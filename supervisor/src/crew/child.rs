@@ -1,0 +1,124 @@
+//! One command of a backend, as a process.
+
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use launch_runner_core::{Command, Error};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::time::timeout;
+
+use super::binary;
+use crate::os::{self, signal};
+
+const LONGEST_LINE: u64 = 16 << 10;
+/// How long a launcher gets to act on each SIGTERM, which is when Slurm gives an allocation back.
+const PATIENCE_WITH_SIGTERM: Duration = Duration::from_secs(1);
+
+/// Dropped while it runs, it is killed with all that it has started on this machine.
+pub struct Child(tokio::process::Child);
+
+pub struct Streams {
+    pub stdin: ChildStdin,
+    pub stdout: BufReader<ChildStdout>,
+    pub stderr: BufReader<ChildStderr>,
+}
+
+impl Child {
+    /// In a session of its own, it is out of reach of the terminal's Ctrl-C and cannot prompt.
+    pub fn spawn(command: &Command) -> Result<(Self, Streams), Error> {
+        let mut process = command.to_tokio();
+        process.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // SAFETY: both steps only make a system call.
+        unsafe {
+            process.pre_exec(|| {
+                os::restore_file_limit();
+                rustix::process::setsid().map(drop).map_err(Into::into)
+            })
+        };
+        let cannot = |reason: &dyn std::fmt::Display| {
+            Error::cluster(format!("cannot start {}: {reason}", command.program.display()))
+                .hint("check that it is installed, and the limits that `ulimit -a` shows")
+        };
+        let mut child = process.spawn().map_err(|error| cannot(&error))?;
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err(cannot(&"it has no pipes"));
+        };
+        let (stdout, stderr) =
+            (BufReader::with_capacity(512, stdout), BufReader::with_capacity(512, stderr));
+        Ok((Self(child), Streams { stdin, stdout, stderr }))
+    }
+
+    pub async fn wait(&mut self) -> Option<ExitStatus> {
+        self.0.wait().await.ok()
+    }
+
+    /// Gives it `patience` to exit, and then ends it. Says how it exited, if by itself.
+    pub async fn end(mut self, patience: Duration) -> Option<ExitStatus> {
+        if let Ok(status) = timeout(patience, self.wait()).await {
+            return status;
+        }
+        let pid = self.0.id()?.cast_signed();
+        // Launchers put their ssh clients in other groups, and leave them when they are ended.
+        let family = os::descendants(pid, &[pid]);
+        for number in [libc::SIGTERM, libc::SIGTERM, libc::SIGKILL] {
+            signal::send(-pid, number);
+            if timeout(PATIENCE_WITH_SIGTERM, self.wait()).await.is_ok() {
+                break;
+            }
+        }
+        os::kill_if_same(&others(family));
+        None
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if let Some(pid) = self.0.id().map(u32::cast_signed) {
+            os::kill_if_same(&others(os::descendants(pid, &[pid])));
+            signal::send(-pid, libc::SIGKILL);
+        }
+    }
+}
+
+/// `family` without any agent on this machine and its ranks, which have their grace period.
+fn others(family: Vec<os::Process>) -> Vec<os::Process> {
+    let own = os::own_program();
+    let mut spared = Vec::new();
+    let mut is_spared = |process: &os::Process| {
+        let is = spared.contains(&process.parent) || process.program() == own;
+        spared.extend(is.then_some(process.pid));
+        is
+    };
+    family.into_iter().filter(|process| !is_spared(process)).collect()
+}
+
+/// The next line, or a part of an endless one. A part that has been read is lost with the future.
+pub async fn next_line(reader: &mut (impl AsyncBufRead + Unpin)) -> Option<String> {
+    let mut line = Vec::new();
+    reader.take(LONGEST_LINE).read_until(b'\n', &mut line).await.ok().filter(|read| *read > 0)?;
+    Some(String::from_utf8_lossy(&line).trim_end().to_owned())
+}
+
+/// Writes this executable to `stdin`, in pieces so that many copies at once cost little memory.
+pub async fn send_binary(stdin: &mut ChildStdin) -> std::io::Result<()> {
+    let (mut file, mut piece) = (binary::open()?, vec![0; 64 << 10]);
+    loop {
+        match std::io::Read::read(&mut file, &mut piece)? {
+            0 => return Ok(()),
+            read => stdin.write_all(&piece[..read]).await?,
+        }
+    }
+}
+
+/// How a process ended, in words.
+pub fn ending(status: Option<ExitStatus>) -> String {
+    use std::os::unix::process::ExitStatusExt;
+    match (status.and_then(|it| it.code()), status.and_then(|it| it.signal())) {
+        (Some(code), _) => format!("exited with code {code}"),
+        (_, Some(number)) => format!("was killed by {}", signal::name(number)),
+        _ => "has ended".to_owned(),
+    }
+}

@@ -1,0 +1,125 @@
+//! A command that starts many agents, which announce themselves on its stdout and dial the head.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use launch_runner_core::{Error, Input as Feed, Invocation};
+use tokio::io::AsyncBufRead;
+use tokio::process::ChildStdin;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::backend::{self, Dismissal, Posting};
+use super::child::{self, Child, Streams};
+use super::gate::Gate;
+use super::{Setup, bootstrap, words};
+use crate::event::Reporter;
+use crate::head::{Happening, Input};
+use crate::wire::announce::{Announcement, Says};
+
+/// How long a launcher that has exited may take to finish its last words.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+pub struct Dialled {
+    pub setup: Arc<Setup>,
+    pub wave: u64,
+    /// In the order that the backend was given them.
+    pub postings: Vec<Posting>,
+    pub invocation: Invocation,
+    pub gate: Arc<Gate>,
+}
+
+impl Dialled {
+    pub async fn run(self: Arc<Self>, index: usize, mut dismissal: Dismissal) {
+        let command = &self.invocation.commands[index];
+        let error = match Child::spawn(command) {
+            Err(error) => error,
+            Ok((mut child, Streams { stdin, stdout, stderr })) => {
+                let mut readers = JoinSet::new();
+                readers.spawn(Arc::clone(&self).read(stdout, Some(stdin)));
+                readers.spawn(Arc::clone(&self).read(stderr, None));
+                let status = tokio::select! {
+                    status = child.wait() => status,
+                    _ = dismissal.changed() => {
+                        let patience = dismissal.borrow().unwrap_or_default();
+                        child.end(patience).await;
+                        return;
+                    }
+                };
+                let _ = timeout(PATIENCE, readers.join_all()).await;
+                let program =
+                    std::path::Path::new(&command.program).file_name().unwrap_or_default();
+                Error::cluster(format!("{} {}", program.display(), child::ending(status)))
+                    .hint("--dry-run shows its command line, and -v all that it says")
+            }
+        };
+        let (named, listed) =
+            (HashSet::<&String>::from_iter(&command.hosts), self.setup.job.hosts());
+        let is_served = |host: &usize| {
+            listed.get(*host).is_none_or(|it| named.is_empty() || named.contains(&it.name))
+        };
+        let hosts = self.postings.iter().map(|(host, _)| *host).filter(is_served).collect();
+        self.setup.control.send(Input::GivenUp { wave: self.wave, hosts, error, ended: true });
+    }
+
+    /// Only stdout comes with `stdin`, and only there is an announcement believed.
+    async fn read(
+        self: Arc<Self>,
+        mut stream: impl AsyncBufRead + Unpin,
+        mut stdin: Option<ChildStdin>,
+    ) {
+        let (is_stdout, mut copies) = (stdin.is_some(), JoinSet::new());
+        while let Some(line) = child::next_line(&mut stream).await {
+            let Some((host, report, says)) = self.announcement(&line).filter(|_| is_stdout) else {
+                self.setup.control.send(Input::Said { wave: self.wave, line });
+                continue;
+            };
+            match (words::objection(&says), says) {
+                (Some(error), _) => report.send(Happening::Lost { error, fenced: true }),
+                (None, Says::Hello { key: Some(key), .. }) => self.gate.expect(key, report),
+                (None, Says::Need) if bootstrap::feed(&self.setup) == Feed::Detour => {
+                    copies.spawn(Arc::clone(&self).copy_by_detour(host, report));
+                }
+                (None, Says::Need) => {
+                    if let Some(mut stdin) = stdin.take() {
+                        copies.spawn(async move { drop(child::send_binary(&mut stdin).await) });
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn announcement(&self, line: &str) -> Option<(usize, Reporter, Says)> {
+        let Announcement { host, local, says } = Announcement::parse(line)?;
+        let (host, agents) = self.postings.get(host)?;
+        let agent = agents.clone().nth(local as usize)?;
+        Some((*host, self.setup.control.about(self.wave, agent), says))
+    }
+
+    async fn copy_by_detour(self: Arc<Self>, host: usize, report: Reporter) {
+        let copy = async {
+            let job =
+                bootstrap::copying_job(&self.setup, backend::placement(&self.setup, &[host]))?;
+            let invocation = self.setup.runner.get_cmd(&job)?;
+            for command in &invocation.commands {
+                let (mut child, Streams { mut stdin, stdout: _stdout, mut stderr }) =
+                    Child::spawn(command)?;
+                let _ = child::send_binary(&mut stdin).await;
+                drop(stdin);
+                if !child.wait().await.is_some_and(|status| status.success()) {
+                    let said =
+                        timeout(PATIENCE, child::next_line(&mut stderr)).await.ok().flatten();
+                    let reason =
+                        format!("cannot write launch to its cache: {}", said.unwrap_or_default());
+                    return words::objection(&Says::Failed(reason)).map_or(Ok(()), Err);
+                }
+            }
+            Ok(())
+        };
+        if let Err(error) = copy.await {
+            report.send(Happening::Lost { error, fenced: true });
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! The agents that this process starts through a backend, and all that it hands them.
+
+mod backend;
+pub mod binary;
+pub mod bootstrap;
+mod child;
+mod dialled;
+pub mod gate;
+mod piped;
+mod setup;
+mod stdin;
+mod sync;
+mod words;
+mod work;
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use launch_runner_core::Error;
+use launch_runner_core::roster::Roster;
+
+use self::backend::Backend;
+pub use self::bootstrap::{preview, sample_job};
+pub use self::setup::Setup;
+use self::stdin::Stdin;
+use crate::head::{Happening, Input, Team};
+use crate::machine::{Cue, Machine, Pool};
+use crate::output::{Chunk, Console, Source};
+use crate::wire::link::Sender;
+use crate::wire::{Context, News, Order, Terms};
+use crate::{Event, Report, os};
+
+pub struct Crew {
+    setup: Arc<Setup>,
+    terms: Terms,
+    backend: Backend,
+    console: Console,
+    posts: Vec<Post>,
+    seats: Vec<Seat>,
+    stdin: Stdin,
+    /// What `--sync` copies, once it has been listed.
+    folder: Option<Arc<sync::Folder>>,
+    endpoint: Option<String>,
+    /// The planner's remarks so far, since each is made once.
+    remarked: HashSet<String>,
+}
+
+/// One host.
+#[derive(Default)]
+struct Post {
+    agents: Range<usize>,
+    /// The run of the backend that it belongs to. Zero is none.
+    wave: u64,
+    context: Context,
+    clock_ahead_ms: i64,
+}
+
+/// One agent.
+#[derive(Default)]
+struct Seat {
+    host: usize,
+    link: Option<Sender>,
+    /// Its processes.
+    sources: Vec<Arc<Source>>,
+    /// The bytes of output for which it has had no credit yet.
+    owed: u32,
+}
+
+impl Crew {
+    pub fn new(setup: Arc<Setup>, pool: &Pool, console: Console) -> Self {
+        let posts =
+            pool.hosts.iter().map(|host| Post { agents: host.agents.clone(), ..Post::default() });
+        let posts: Vec<_> = posts.collect();
+        let seats_of = |(host, post): (usize, &Post)| {
+            post.agents.clone().map(move |_| Seat { host, ..Seat::default() })
+        };
+        let seats: Vec<_> = posts.iter().enumerate().flat_map(seats_of).collect();
+        Self {
+            terms: setup.terms(seats.len()),
+            backend: Backend::new(Arc::clone(&setup), console.clone()),
+            stdin: Stdin::new(setup.control.clone()),
+            setup,
+            console,
+            posts,
+            seats,
+            folder: None,
+            endpoint: None,
+            remarked: HashSet::new(),
+        }
+    }
+
+    /// [`Team::take`], which for a crew needs no machine.
+    pub fn sift(&mut self, input: Input) -> Vec<Cue> {
+        match input {
+            Input::Agent { wave, agent, happening }
+                if self.posts[self.seats[agent].host].wave == wave =>
+            {
+                self.attend(agent, happening).into_iter().collect()
+            }
+            Input::Said { wave, line } => self.backend.hear(wave, line).into_iter().collect(),
+            Input::GivenUp { wave, mut hosts, error, ended } => {
+                hosts.retain(|&host| {
+                    self.posts[host].wave == wave && (ended || !self.is_linked(host))
+                });
+                hosts.into_iter().map(|host| Cue::Unfit { host, error: error.clone() }).collect()
+            }
+            Input::Stdin(bytes) => {
+                self.stdin.offer(bytes);
+                Vec::new()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn is_linked(&self, host: usize) -> bool {
+        self.seats[self.posts[host].agents.clone()].iter().all(|seat| seat.link.is_some())
+    }
+
+    fn attend(&mut self, agent: usize, happening: Happening) -> Option<Cue> {
+        match happening {
+            Happening::Linked(link) => {
+                self.welcome(agent, link);
+                Some(Cue::Linked(agent))
+            }
+            Happening::News(news) => self.hear(agent, news),
+            Happening::Lost { error, fenced } => {
+                self.seats[agent].link = None;
+                self.stdin.taken_by(agent);
+                Some(Cue::Lost { agent, error, fenced })
+            }
+            Happening::Copying => Some(Cue::Copying),
+        }
+    }
+
+    fn welcome(&mut self, agent: usize, link: Sender) {
+        let host = self.seats[agent].host;
+        link.send(&Order::Welcome(self.terms.clone()));
+        if agent == self.posts[host].agents.start {
+            let prepare = Order::Prepare(Box::new(self.setup.planner.prepare(host)));
+            match &self.folder {
+                None => link.send(&prepare),
+                Some(folder) => {
+                    let report = self.setup.control.about(self.posts[host].wave, agent);
+                    let name = format!("{}-{host}", self.setup.id);
+                    tokio::spawn(Arc::clone(folder).send(name, link.clone(), prepare, report));
+                }
+            }
+        }
+        self.seats[agent] = Seat { host, link: Some(link), ..Seat::default() };
+    }
+
+    fn hear(&mut self, agent: usize, mut news: News) -> Option<Cue> {
+        let seat = &mut self.seats[agent];
+        let post = &mut self.posts[seat.host];
+        match &mut news {
+            News::Output { process, stream, bytes, last } => {
+                let source = Arc::clone(seat.sources.get(*process as usize)?);
+                seat.owed = seat.owed.saturating_add(bytes.len().try_into().unwrap_or(u32::MAX));
+                // Not for every line, which would double the traffic.
+                let link = seat.link.clone().filter(|_| seat.owed >= self.terms.window / 4);
+                let credit = link.map(|link| (link, std::mem::take(&mut seat.owed)));
+                let (stream, bytes, last) = (*stream, std::mem::take(bytes), *last);
+                self.console.write(Chunk { source, stream, bytes, last, credit });
+                return Some(Cue::Wrote(agent));
+            }
+            News::Hello { clock_ms } => {
+                post.clock_ahead_ms = clock_ms.saturating_sub(os::wall_clock_ms())
+            }
+            News::Ready { facts, context, slots } => {
+                (facts.clock_ahead_ms, post.context) =
+                    (post.clock_ahead_ms, std::mem::take(context));
+                match self.setup.planner.slots(seat.host, facts) {
+                    Ok(count) => *slots = count,
+                    Err(error) => news = News::Refused(error),
+                }
+            }
+            News::InputTaken => self.stdin.taken_by(agent),
+            News::Warning(warning) => self.console.tell(Event::Warning(std::mem::take(warning))),
+            _ => {}
+        }
+        Some(Cue::News(agent, news))
+    }
+
+    fn release(&mut self, host: usize) {
+        self.posts[host].wave = 0;
+        for agent in self.posts[host].agents.clone() {
+            self.stdin.taken_by(agent);
+            if let Some(link) = self.seats[agent].link.take() {
+                link.send(&Order::Exit);
+                link.close();
+            }
+        }
+    }
+
+    /// Ends every agent, and the backend.
+    async fn disband(&mut self) {
+        let absent = (0..self.posts.len())
+            .filter(|&host| self.posts[host].wave != 0 && !self.is_linked(host));
+        absent.collect::<Vec<_>>().into_iter().for_each(|host| self.backend.give_up(host, false));
+        (0..self.posts.len()).for_each(|host| self.release(host));
+        self.backend.close().await;
+    }
+}
+
+impl Team for Crew {
+    fn take(&mut self, input: Input, _machine: &mut Machine) -> Vec<Cue> {
+        self.sift(input)
+    }
+
+    fn link(&self, agent: usize) -> Option<&Sender> {
+        self.seats[agent].link.as_ref()
+    }
+
+    fn links(&self) -> impl Iterator<Item = &Sender> {
+        self.seats.iter().filter_map(|seat| seat.link.as_ref())
+    }
+
+    async fn launch(&mut self, hosts: &[usize], afresh: bool) -> Result<(), Error> {
+        if afresh {
+            self.disband().await;
+        }
+        if let (Some(root), None) = (&self.setup.settings.sync, &self.folder) {
+            self.folder = Some(Arc::new(sync::Folder::list(root)?));
+        }
+        let posts = hosts.iter().map(|&host| (host, self.posts[host].agents.clone()));
+        let wave = self.backend.launch(posts.collect())?;
+        hosts.iter().for_each(|&host| self.posts[host].wave = wave);
+        Ok(())
+    }
+
+    fn dismiss(&mut self, host: usize) {
+        self.backend.give_up(host, self.is_linked(host));
+        self.release(host);
+    }
+
+    fn start(&mut self, roster: &Roster, hosts: &[usize]) -> Result<(), Error> {
+        self.hand_out(roster, hosts.iter().copied().enumerate())
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.console.tell(match event {
+            Event::Ready(_) => Event::Ready(self.endpoint.clone()),
+            other => other,
+        });
+    }
+
+    async fn close(&mut self, report: &mut Report) {
+        self.disband().await;
+        if let Some(attempt) = report.attempts.last_mut() {
+            self.backend.explain(attempt);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! A command that starts one agent, whose stdin and stdout are the channel.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use launch_runner_core::{Error, Invocation, Runner};
+use tokio::io::BufReader;
+use tokio::process::{ChildStdin, ChildStdout};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::backend::Dismissal;
+use super::child::{self, Child, Streams};
+use super::words::{self, Words};
+use crate::Event;
+use crate::event::Reporter;
+use crate::head::Happening;
+use crate::output::Console;
+use crate::wire::announce::{Announcement, Says};
+use crate::wire::link::{Receiver, Sender};
+
+/// How long a command whose stdout has closed may take to exit, and to finish its last words.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// What an agent's guardian exits with when it has had to kill the ranks.
+const CLEANED_UP: i32 = 125;
+
+pub struct Piped {
+    pub runner: Arc<dyn Runner>,
+    pub console: Console,
+    pub report: Reporter,
+}
+
+/// How far a conversation got.
+enum Reached {
+    NoAgent,
+    Objection(Error),
+    Agent,
+}
+
+impl Piped {
+    pub async fn run(
+        self,
+        invocation: Arc<Invocation>,
+        index: usize,
+        logins: Arc<Semaphore>,
+        mut dismissal: Dismissal,
+    ) {
+        let login = tokio::select! {
+            login = logins.acquire_owned() => login.ok(),
+            _ = dismissal.changed() => return,
+        };
+        let no_command = || Error::cluster("the runner gave no command for this host");
+        let (mut child, streams) =
+            match invocation.commands.get(index).ok_or_else(no_command).and_then(Child::spawn) {
+                Ok(spawned) => spawned,
+                Err(error) => return self.report.send(Happening::Lost { error, fenced: true }),
+            };
+        let Streams { stdin, stdout, mut stderr } = streams;
+        let mut words = Words::default();
+        let (reached, status) = {
+            let listening = async {
+                while let Some(line) = child::next_line(&mut stderr).await {
+                    if words.hear(&line, &self.runner.classify(&line)) {
+                        self.console.tell(Event::Launcher(line));
+                    }
+                }
+            };
+            let (mut listening, mut has_listened) = (std::pin::pin!(listening), false);
+            let mut conversing = std::pin::pin!(self.converse(stdin, stdout, login));
+            let reached = loop {
+                tokio::select! {
+                    reached = &mut conversing => break reached,
+                    () = &mut listening, if !has_listened => has_listened = true,
+                    _ = dismissal.changed() => {
+                        let patience = dismissal.borrow().unwrap_or_default();
+                        child.end(patience).await;
+                        return;
+                    }
+                }
+            };
+            if let Reached::Objection(error) = reached {
+                self.report.send(Happening::Lost { error, fenced: true });
+                child.end(PATIENCE).await;
+                return;
+            }
+            let _ = timeout(PATIENCE, child.wait()).await;
+            if !has_listened {
+                let _ = timeout(PATIENCE / 10, listening).await;
+            }
+            (reached, child.end(Duration::ZERO).await)
+        };
+        let (name, fenced) =
+            (self.runner.name(), status.and_then(|it| it.code()) == Some(CLEANED_UP));
+        let mut error = match reached {
+            Reached::Agent => words::agent_gone(),
+            _ => Error::cluster(format!(
+                "{name} {} before an agent had started",
+                child::ending(status)
+            ))
+            .hint("check that a simple command runs on that host through the same launcher"),
+        };
+        words.explain(name, &mut error);
+        self.report.send(Happening::Lost { error, fenced });
+    }
+
+    /// Skips a login script's noise, sends the executable if asked, and then passes on the news.
+    async fn converse(
+        &self,
+        mut stdin: ChildStdin,
+        mut stdout: BufReader<ChildStdout>,
+        login: Option<OwnedSemaphorePermit>,
+    ) -> Reached {
+        loop {
+            let Some(line) = child::next_line(&mut stdout).await else { return Reached::NoAgent };
+            let Some(Announcement { says, .. }) = Announcement::parse(&line) else { continue };
+            if let Some(error) = words::objection(&says) {
+                return Reached::Objection(error);
+            }
+            if says != Says::Need {
+                break;
+            }
+            // If this fails, the host says why.
+            let _ = child::send_binary(&mut stdin).await;
+        }
+        drop(login);
+        self.report.send(Happening::Linked(Sender::spawn(stdin, None)));
+        let mut receiver = Receiver::new(stdout, None);
+        while let Ok(news) = receiver.receive().await {
+            self.report.send(Happening::News(news));
+        }
+        Reached::Agent
+    }
+}

@@ -1,0 +1,107 @@
+//! Sending the working directory to a host.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use launch_runner_core::Error;
+
+use crate::event::Reporter;
+use crate::head::Happening;
+use crate::wire::link::Sender;
+use crate::wire::{Copied, News, Order};
+
+/// How much is queued before waiting, which is also the most that a heartbeat waits behind.
+const PIECE: usize = 128 << 10;
+
+/// What is to be copied, listed once so that every host gets the same files.
+pub struct Folder {
+    root: PathBuf,
+    entries: Vec<Copied>,
+}
+
+impl Folder {
+    pub fn list(root: &Path) -> Result<Self, Error> {
+        let mut walk = ignore::WalkBuilder::new(root);
+        walk.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
+        let mut entries = Vec::new();
+        for entry in walk.build() {
+            let entry = entry.map_err(|error| unreadable(&error))?;
+            let Ok(path) = entry.path().strip_prefix(root) else { continue };
+            if entry.depth() > 0 {
+                let described = describe(entry.path(), path);
+                entries.extend(described.map_err(|error| unreadable_at(entry.path(), &error))?);
+            }
+        }
+        Ok(Self { root: root.to_owned(), entries })
+    }
+
+    /// Copies the folder to `name` in an agent's cache, and then gives the order `next`.
+    pub async fn send(self: Arc<Self>, name: String, link: Sender, next: Order, report: Reporter) {
+        link.send(&Order::Copy(Copied::Begin(name)));
+        let mut queued = 0;
+        for entry in &self.entries {
+            link.send(&Order::Copy(entry.clone()));
+            let Copied::File { path, .. } = entry else { continue };
+            let path = self.root.join(path);
+            match send_contents(&path, &link, &mut queued, &report).await {
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(error) => {
+                    return report
+                        .send(Happening::News(News::Refused(unreadable_at(&path, &error))));
+                }
+            }
+        }
+        link.send(&Order::Copy(Copied::End));
+        link.send(&next);
+    }
+}
+
+/// Sockets, pipes and devices are not copied.
+fn describe(whole: &Path, path: &Path) -> io::Result<Option<Copied>> {
+    let (found, path) = (fs::symlink_metadata(whole)?, path.as_os_str().to_owned());
+    Ok(if found.is_symlink() {
+        Some(Copied::Link { path, target: fs::read_link(whole)?.into() })
+    } else if found.is_dir() {
+        Some(Copied::Folder(path))
+    } else {
+        found.is_file().then(|| Copied::File { path, mode: found.permissions().mode() & 0o777 })
+    })
+}
+
+/// Says whether the agent is still there.
+async fn send_contents(
+    path: &Path,
+    link: &Sender,
+    queued: &mut usize,
+    report: &Reporter,
+) -> io::Result<bool> {
+    let file = File::open(path)?;
+    loop {
+        let mut bytes = Vec::new();
+        if (&file).take(PIECE as u64).read_to_end(&mut bytes)? == 0 {
+            return Ok(true);
+        }
+        *queued += bytes.len();
+        link.send(&Order::Copy(Copied::Bytes(bytes)));
+        if *queued >= PIECE {
+            *queued = 0;
+            if !link.written().await {
+                return Ok(false);
+            }
+            report.send(Happening::Copying);
+        }
+    }
+}
+
+fn unreadable_at(path: &Path, error: &io::Error) -> Error {
+    unreadable(&format_args!("{}: {error}", path.display()))
+}
+
+fn unreadable(error: &dyn std::fmt::Display) -> Error {
+    Error::usage(format!("--sync cannot read {error}"))
+        .hint("list it in .gitignore to leave it out")
+}

@@ -1,0 +1,102 @@
+//! Showing a job's logs as its output was shown.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use launch_runner_core::Error;
+use launch_runner_core::process::ProcessSpec;
+use launch_runner_core::supervision::Supervision;
+
+use super::{MESSAGES, POLL_INTERVAL, Record, State};
+use crate::Stream;
+use crate::output::logs::INDEX;
+use crate::output::{Chunk, Screen, Source};
+
+/// No piece of output is longer than this, so an index that says so is damaged.
+const LONGEST_PIECE: usize = 64 << 20;
+
+struct Replay<'a> {
+    folder: &'a Path,
+    settings: &'a Supervision,
+    is_alone: bool,
+    screen: Screen,
+    sources: HashMap<String, Arc<Source>>,
+}
+
+impl Record {
+    /// Prints the job's output, with the ranks, labels and colour of `settings`, and then what
+    /// its head has said. With `follow`, goes on until the job has ended.
+    pub fn replay(&self, settings: &Supervision, follow: bool) -> Result<(), Error> {
+        let folder = self.logs.as_deref().filter(|folder| folder.is_dir()).ok_or_else(|| {
+            Error::usage(format!("job {} has no logs", self.id))
+                .hint("--detach and --log-dir keep them")
+        })?;
+        let (screen, sources) = (Screen::standard(), HashMap::new());
+        let mut replay = Replay { folder, settings, is_alone: self.ranks == 1, screen, sources };
+        let (mut index, mut messages, mut entry) = (None, None, String::new());
+        loop {
+            let state = Record::read(self.folder.clone()).map(|now| now.state());
+            index = index.or_else(|| File::open(folder.join(INDEX)).ok().map(BufReader::new));
+            while index.as_mut().is_some_and(|it| it.read_line(&mut entry).is_ok())
+                && entry.ends_with('\n')
+            {
+                replay.show(std::mem::take(&mut entry).trim_end());
+                if replay.screen.take_failure().is_some() {
+                    return Ok(());
+                }
+            }
+            let goes_on = follow
+                && matches!(state, Some(State::Starting | State::Running | State::Elsewhere));
+            replay.screen.show_what_is_due(Instant::now());
+            messages = messages.or_else(|| File::open(self.folder.join(MESSAGES)).ok());
+            let unread =
+                messages.as_mut().and_then(|it| io::read_to_string(it).ok()).unwrap_or_default();
+            if !unread.is_empty() || !goes_on {
+                replay.screen.make_room();
+                let _ = io::stderr().write_all(unread.as_bytes());
+            }
+            if !goes_on {
+                return Ok(());
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
+    }
+}
+
+impl Replay<'_> {
+    /// Shows the piece that one line of the index names, unless it cannot be read.
+    fn show(&mut self, entry: &str) -> Option<()> {
+        let [file, offset, length, stream, host] =
+            entry.splitn(5, ' ').collect::<Vec<_>>().try_into().ok()?;
+        let stream = if stream == "err" { Stream::Stderr } else { Stream::Stdout };
+        let source = self.source(file, host).filter(|source| source.shows(stream))?;
+        let mut bytes = vec![0; length.parse().ok().filter(|it| *it <= LONGEST_PIECE)?];
+        File::open(self.folder.join(file))
+            .ok()?
+            .read_exact_at(&mut bytes, offset.parse().ok()?)
+            .ok()?;
+        self.screen.add(Chunk { source, stream, bytes, last: false, credit: None });
+        self.screen.show_what_is_due(Instant::now());
+        Some(())
+    }
+
+    fn source(&mut self, file: &str, host: &str) -> Option<Arc<Source>> {
+        if !self.sources.contains_key(file) {
+            let (attempt, stem) =
+                file.strip_prefix("attempt-")?.strip_suffix(".log")?.split_once('/')?;
+            let mut process = ProcessSpec::default();
+            process.rank = stem.strip_prefix("rank-").and_then(|rank| rank.parse().ok());
+            process.name = stem.split('-').next().map(str::to_owned);
+            let is_alone = self.is_alone && process.rank.is_some();
+            let source =
+                Source::of(&mut process, host, attempt.parse().ok()?, is_alone, self.settings);
+            self.sources.insert(file.to_owned(), Arc::new(source));
+        }
+        self.sources.get(file).cloned()
+    }
+}

@@ -1,0 +1,55 @@
+//! One job out of instances that something else has started, one on each host.
+//!
+//! Every instance is a [`member`]: it starts its own agent, plans its own processes from its own
+//! command line, and shows its own output. One also keeps the [`desk`], behind which the machine
+//! takes the members for its agents. All that a member gets from the others is a [`Summary`].
+
+mod desk;
+mod door;
+mod member;
+mod summary;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use self::desk::Desk;
+pub use self::door::Applicant;
+use self::member::Member;
+pub use self::summary::Summary;
+use crate::crew::Setup;
+use crate::head::{Head, Inbox};
+use crate::machine::{Machine, Pool};
+use crate::output::Console;
+use crate::{Control, Report};
+
+/// Takes part in a joined job, and leads it if this is the head's host.
+pub async fn run(setup: Setup, inbox: &mut Inbox, console: &Console) -> Report {
+    Member::new(Arc::new(setup), console.clone()).run(inbox).await
+}
+
+/// The head of a joined job, as the instance that it runs in holds it.
+struct Lead {
+    /// Where that instance finds it.
+    address: SocketAddr,
+    control: Control,
+    task: JoinSet<Report>,
+    /// Turns true when any instance has found it.
+    is_found: tokio::sync::watch::Receiver<bool>,
+}
+
+impl Lead {
+    /// `instance` is the number by which the desk knows its own member.
+    fn start(listener: TcpListener, port: u16, setup: &Setup, instance: u64) -> Self {
+        let mut inbox = Inbox::new();
+        let control = inbox.control();
+        let setup = Arc::new(Setup { control: control.clone(), ..setup.clone() });
+        let (desk, is_found) = Desk::open(listener, Arc::clone(&setup), instance);
+        let mut head = Head::new(Machine::new(setup.rules(), Pool::default()), desk, setup, false);
+        let mut task = JoinSet::new();
+        task.spawn(async move { head.run(&mut inbox).await });
+        Self { address: (std::net::Ipv4Addr::LOCALHOST, port).into(), control, task, is_found }
+    }
+}

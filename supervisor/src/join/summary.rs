@@ -1,0 +1,95 @@
+//! An attempt's roster, cut down to the numbers and addresses that one member plans from.
+
+use launch_runner_core::Error;
+use launch_runner_core::facts::HostFacts;
+use launch_runner_core::limits::{MAX_HOSTS, MAX_RANKS};
+use launch_runner_core::roster::{Member, Roster};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    job: u32,
+    attempt: u32,
+    /// Each run of members of one size: how many, and the size.
+    slots: Vec<(u32, u32)>,
+    own: usize,
+    /// The facts of the first member and of this one, or of all where the planner needs them.
+    facts: Vec<(usize, HostFacts)>,
+}
+
+impl Summary {
+    /// The summary for each member of `roster`.
+    pub fn of(roster: &Roster, with_all_facts: bool) -> impl Iterator<Item = Self> {
+        let job = u32::from_str_radix(&roster.job_id, 16).unwrap_or(crate::os::random() as u32);
+        let runs = roster.members.chunk_by(|one, next| one.slots == next.slots);
+        let slots: Vec<_> = runs.map(|run| (run.len() as u32, run[0].slots)).collect();
+        (0..roster.members.len()).map(move |own| {
+            let told =
+                if with_all_facts { (0..roster.members.len()).collect() } else { vec![0, own] };
+            let facts = told.into_iter().map(|at| (at, roster.members[at].facts.numbers_only()));
+            Self { job, attempt: roster.attempt, slots: slots.clone(), own, facts: facts.collect() }
+        })
+    }
+
+    /// The roster as the member `own` sees it. No text of the summary's gets into it.
+    pub fn roster(self, own: &Member) -> Result<Roster, Error> {
+        let hosts: u64 = self.slots.iter().map(|(count, _)| u64::from(*count)).sum();
+        let ranks = self.slots.iter().map(|(count, size)| u64::from(*count) * u64::from(*size));
+        let nonsense = || Error::cluster("the head has sent a plan that makes no sense");
+        if hosts > MAX_HOSTS as u64 || ranks.fold(0, u64::saturating_add) > MAX_RANKS {
+            return Err(nonsense());
+        }
+        let mut roster = Roster::default();
+        (roster.job_id, roster.attempt) = (format!("{:08x}", self.job), self.attempt);
+        let sizes = self.slots.iter().flat_map(|&(count, size)| (0..count).map(move |_| size));
+        for (place, slots) in sizes.enumerate() {
+            let mut member = Member::default();
+            (member.name, member.slots) = (format!("peer{place}"), slots);
+            roster.members.push(member);
+        }
+        for (place, facts) in self.facts {
+            roster.members.get_mut(place).ok_or_else(nonsense)?.facts = facts.numbers_only();
+        }
+        let entry = roster
+            .members
+            .get_mut(self.own)
+            .filter(|it| it.slots == own.slots)
+            .ok_or_else(nonsense)?;
+        let told = std::mem::replace(entry, own.clone()).facts;
+        (entry.facts.reached, entry.facts.channel_address) = (told.reached, told.channel_address);
+        roster.joined_as = Some(self.own);
+        Ok(roster)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use launch_runner_core::facts::Address;
+
+    use super::*;
+
+    fn member(slots: u32) -> Member {
+        let mut member = Member::default();
+        (member.name, member.slots) = ("own".to_owned(), slots);
+        member
+    }
+
+    #[test]
+    fn text_from_the_head_is_dropped_even_if_it_is_sent() {
+        let mut facts = HostFacts::default();
+        (facts.hostname, facts.found) = ("$(id)".to_owned(), vec!["$(id)".into()]);
+        facts.addresses.push(Address::new("$(id)", [10, 0, 0, 1].into(), 8));
+        let summary =
+            Summary { job: 7, attempt: 1, slots: vec![(2, 4)], own: 1, facts: vec![(0, facts)] };
+        let roster = summary.roster(&member(4)).unwrap();
+        assert!(!format!("{roster:?}").contains("$(id)"));
+        assert_eq!(roster.members[0].facts.addresses[0].ip.to_string(), "10.0.0.1");
+    }
+
+    #[test]
+    fn a_member_runs_no_more_ranks_than_it_offered() {
+        let summary = |slots| Summary { job: 7, attempt: 0, slots, own: 0, facts: Vec::new() };
+        assert!(summary(vec![(1, 5)]).roster(&member(4)).is_err());
+        assert!(summary(vec![(1, 4), (u32::MAX, 1)]).roster(&member(4)).is_err());
+    }
+}

@@ -1,0 +1,245 @@
+//! Waiting for enough hosts, and choosing those of the next attempt.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use launch_runner_core::Error;
+
+use super::pool::State;
+use super::{Supply, Time, World, earliest, verdict};
+use crate::report::text;
+use crate::{Attempt, Event};
+
+/// How long a start that cannot succeed waits to hear what else is wrong.
+const PATIENCE_WHEN_DOOMED: Duration = Duration::from_secs(1);
+const FIRST_PROGRESS: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Gathering {
+    /// Why hosts have dropped out.
+    pub troubles: Vec<(usize, Error)>,
+    min: usize,
+    /// How long to wait for better hosts, or more, once there are enough.
+    last_call: Duration,
+    call_ends: Option<Time>,
+    /// There is none in a queue.
+    limit: Option<Time>,
+    give_up_at: Option<Time>,
+    progress_at: Time,
+    told_of_progress: bool,
+}
+
+pub enum Gathered {
+    NotYet,
+    Never(Error),
+    Hosts(Vec<usize>),
+}
+
+impl Gathering {
+    pub fn first(world: &mut World) -> Self {
+        let mut gathering = Self::new(world, world.rules.last_call);
+        if world.rules.supply != Supply::Joining {
+            gathering.launch(world, (0..world.pool.hosts.len()).collect());
+        }
+        gathering
+    }
+
+    /// The gathering after `attempt`, unless too few hosts are left.
+    pub fn again(world: &mut World, attempt: &Attempt) -> Option<Self> {
+        let mut gathering = Self::new(world, Duration::ZERO);
+        let (min, pool) = (world.rules.min, &world.pool);
+        let (mut hosts, lost) = (
+            pool.in_state(&[State::Ready, State::Unused]),
+            pool.in_state(&[State::Gone, State::Dead]),
+        );
+        let restarting = Event::Restarting(Box::new(attempt.clone()));
+        match world.rules.supply {
+            Supply::Joining => world.tell(restarting),
+            Supply::ByHost | Supply::Together if pool.ready >= min => world.tell(restarting),
+            Supply::ByHost if pool.ready + pool.coming + lost.len() >= min => {
+                world.tell(restarting);
+                world.launch(lost, false);
+            }
+            Supply::ByHost => return None,
+            Supply::Together | Supply::Wired => {
+                // A launcher that loses one host ends the agents of all, so theirs says nothing.
+                hosts.extend(pool.in_state(&[State::Gone]));
+                hosts.sort_unstable();
+                if hosts.len() < min {
+                    return None;
+                }
+                world.tell(restarting);
+                gathering.last_call = world.rules.last_call;
+                gathering.launch(world, hosts);
+            }
+        }
+        Some(gathering)
+    }
+
+    fn new(world: &World, last_call: Duration) -> Self {
+        Self {
+            troubles: Vec::new(),
+            min: world.rules.min,
+            last_call,
+            call_ends: None,
+            limit: Some(world.now + world.rules.start_timeout),
+            give_up_at: None,
+            progress_at: world.now + FIRST_PROGRESS,
+            told_of_progress: false,
+        }
+    }
+
+    fn launch(&mut self, world: &mut World, mut hosts: Vec<usize>) {
+        if world.rules.supply == Supply::Wired {
+            hosts.truncate(world.rules.max);
+            self.min = hosts.len();
+        }
+        world.launch(hosts, true);
+    }
+
+    pub fn set_queued(&mut self, queued: bool, world: &mut World) {
+        if queued && self.limit.is_some() {
+            world.tell(Event::Queued);
+        }
+        self.limit = (!queued).then(|| world.now + world.rules.start_timeout);
+    }
+
+    pub fn extend(&mut self, world: &World) {
+        self.limit = self.limit.map(|_| world.now + world.rules.start_timeout);
+    }
+
+    pub fn deadline(&self, world: &World) -> Option<Time> {
+        let progress = self.limit.map(|_| self.progress_at);
+        earliest(
+            world.now,
+            [self.call_ends, self.limit, self.give_up_at, progress, Some(world.fence)],
+        )
+    }
+
+    pub fn advance(&mut self, world: &mut World) -> Gathered {
+        let (now, pool, rules) = (world.now, &world.pool, &world.rules);
+        let is_late = self.limit.is_some_and(|limit| now >= limit);
+        if rules.supply != Supply::Joining && pool.ready + pool.coming < self.min {
+            let give_up_at = *self.give_up_at.get_or_insert(now + PATIENCE_WHEN_DOOMED);
+            return match pool.coming == 0 || now >= give_up_at {
+                true => Gathered::Never(verdict::of_hosts(&self.troubles, pool)),
+                false => Gathered::NotYet,
+            };
+        }
+        let is_enough = match rules.world_size {
+            Some(ranks) => pool.ready_slots >= ranks.into(),
+            None => pool.ready >= self.min,
+        };
+        if is_enough {
+            let call_ends = *self.call_ends.get_or_insert(now + self.last_call);
+            if now >= world.fence && (is_late || now >= call_ends || is_complete(world)) {
+                return self.choose(world);
+            }
+        } else if is_late {
+            return Gathered::Never(self.too_slow(world));
+        } else {
+            self.call_ends = None;
+        }
+        if self.limit.is_some() && now >= self.progress_at && now >= world.fence {
+            (self.progress_at, self.told_of_progress) = (now + PROGRESS_INTERVAL, true);
+            let ready = pool.ready;
+            let total = match rules.supply {
+                Supply::Joining if rules.world_size.is_some() => ready + 1,
+                Supply::Joining => rules.max,
+                _ => ready + pool.coming,
+            };
+            world.tell(Event::Waiting { ready, total, missing: missing(world) });
+        }
+        Gathered::NotYet
+    }
+
+    fn choose(&mut self, world: &mut World) -> Gathered {
+        let mut hosts = world.pool.in_state(&[State::Ready]);
+        if world.rules.supply == Supply::Joining {
+            let known = &world.pool.hosts;
+            // The head's own instance is host 0.
+            let key = |&host: &usize| (host > 0, known[host].name.len(), &known[host].name);
+            hosts.sort_by_key(key);
+            let (mut placed, mut free): (Vec<_>, Vec<_>) =
+                hosts.iter().partition(|&&host| known[host].place.is_some());
+            placed.sort_by_key(|&host: &usize| known[host].place);
+            for host in placed {
+                free.insert(free.len().min(known[host].place.unwrap_or(0) as usize), host);
+            }
+            hosts = free;
+        }
+        hosts.truncate(world.rules.max);
+        if let Some(ranks) =
+            world.rules.world_size.filter(|&it| u64::from(it) != world.pool.ready_slots)
+        {
+            let (names, have) = (world.pool.names(hosts), world.pool.ready_slots);
+            let error =
+                Error::usage(format!("the job is to have {ranks} ranks, but {names} have {have}"));
+            return Gathered::Never(error.hint("make the hosts' counts add up to the job's size"));
+        }
+        if self.told_of_progress {
+            let ready = hosts.len();
+            world.tell(Event::Waiting { ready, total: ready, missing: String::new() });
+        }
+        for (host, error) in std::mem::take(&mut self.troubles) {
+            world.tell(Event::HostLost(error.at(&world.pool.hosts[host].name)));
+        }
+        Gathered::Hosts(hosts)
+    }
+
+    fn too_slow(&self, world: &World) -> Error {
+        let (missing, limit) =
+            (missing(world), humantime::format_duration(world.rules.start_timeout));
+        let (verb, hint) = match world.rules.supply {
+            Supply::Joining => ("join", "start the same command there, or raise --start-timeout"),
+            _ => (
+                "check in",
+                "check that the hosts are up and can reach this one, or raise --start-timeout",
+            ),
+        };
+        let mut message = format!("{missing} did not {verb} within {limit}");
+        if world.rules.supply == Supply::Joining {
+            let ready = world.pool.names(world.pool.in_state(&[State::Ready]));
+            message = format!("{message}; only {ready} did");
+        }
+        Error::cluster(message).hint(hint)
+    }
+}
+
+/// Whether waiting could not change the hosts of the attempt.
+fn is_complete(world: &World) -> bool {
+    let (pool, rules) = (&world.pool, &world.rules);
+    if rules.supply == Supply::Joining {
+        return pool.ready >= rules.max || rules.world_size.is_some();
+    }
+    let candidates =
+        pool.hosts.iter().filter(|host| matches!(host.state, State::Coming | State::Ready));
+    pool.coming == 0
+        || pool.ready >= rules.max
+            && candidates.take(rules.max).all(|host| host.state == State::Ready)
+}
+
+fn missing(world: &World) -> String {
+    let (pool, rules) = (&world.pool, &world.rules);
+    if rules.supply != Supply::Joining {
+        return pool.names(pool.in_state(&[State::Coming]));
+    }
+    if let Some(ranks) = rules.world_size {
+        return format!(
+            "hosts for {} more ranks",
+            u64::from(ranks).saturating_sub(pool.ready_slots)
+        );
+    }
+    let wanted = if pool.ready < rules.min { rules.min } else { rules.max };
+    let ready = pool.hosts.iter().filter(|host| host.state == State::Ready);
+    match ready.map(|host| host.place).collect::<Option<HashSet<u32>>>() {
+        Some(taken) => {
+            let open: Vec<_> = (0..wanted as u32).filter(|place| !taken.contains(place)).collect();
+            format!("node {}", text::ranks(&open))
+        }
+        None => match wanted.saturating_sub(pool.ready) {
+            1 => "1 more host".to_owned(),
+            more => format!("{more} more hosts"),
+        },
+    }
+}

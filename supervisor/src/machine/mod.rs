@@ -1,0 +1,480 @@
+//! The head's decisions: cues in, commands out. It has no process, socket or clock of its own.
+//!
+//! A job alternates between [`Gathering`] hosts and one [`Run`] on them.
+
+mod gathering;
+mod pool;
+mod run;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use launch_runner_core::Error;
+
+use self::gathering::{Gathered, Gathering};
+use self::pool::State;
+pub use self::pool::{Host, Pool};
+use self::run::Run;
+use crate::wire::{News, Order};
+use crate::{Attempt, Event, Outcome, Signal};
+
+/// The time since the job began.
+pub type Time = Duration;
+
+/// How often an elastic job tries the hosts that it has lost.
+const REVIVAL_INTERVAL: Duration = Duration::from_secs(5);
+/// A host at fault this often makes way for a spare.
+const STRIKES: u32 = 2;
+
+/// What the machine is set up with.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub grace: Duration,
+    pub start_timeout: Duration,
+    pub host_timeout: Duration,
+    pub hang_timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub last_call: Duration,
+    pub max_restarts: u32,
+    /// The fewest and the most hosts of an attempt.
+    pub min: usize,
+    pub max: usize,
+    /// The ranks of an attempt, where its count of hosts is not known.
+    pub world_size: Option<u32>,
+    pub supply: Supply,
+}
+
+/// Where agents come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Supply {
+    /// Each host can be started by itself.
+    ByHost,
+    /// One run of the backend starts them all.
+    Together,
+    /// The same, and they hold MPI wiring, which serves one attempt on exactly those hosts.
+    Wired,
+    /// They come unasked.
+    Joining,
+}
+
+/// Something that the machine is told.
+#[derive(Clone, Debug)]
+pub enum Cue {
+    /// Only that time has passed.
+    Tick,
+    Linked(usize),
+    News(usize, News),
+    /// Output has come from this agent.
+    Wrote(usize),
+    /// An agent's channel has ended. `fenced` says that its processes are known to be gone.
+    Lost {
+        agent: usize,
+        error: Error,
+        fenced: bool,
+    },
+    /// A host cannot be used. Any agent that it has still takes orders.
+    Unfit {
+        host: usize,
+        error: Error,
+    },
+    /// The job has entered a queue, or left it.
+    Queued(bool),
+    /// A copy to a host is getting on.
+    Copying,
+    /// The job cannot go on.
+    Failed(Error),
+    Signal(Signal),
+    Finish(u8),
+    OutputClosed,
+    AskStacks,
+}
+
+/// Something that the machine wants done.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    /// Start agents on these hosts. With `afresh`, end all earlier ones first.
+    Launch {
+        hosts: Vec<usize>,
+        afresh: bool,
+    },
+    /// Let this host's agents go.
+    Dismiss(usize),
+    /// Plan this attempt on these hosts, and start it.
+    Begin {
+        attempt: u32,
+        hosts: Vec<usize>,
+    },
+    Order(usize, Order),
+    Tell(Event),
+    /// Always the last. Every agent that is left is to exit.
+    End(Vec<Attempt>),
+}
+
+/// What every phase works on.
+struct World {
+    rules: Rules,
+    pool: Pool,
+    now: Time,
+    commands: VecDeque<Command>,
+    /// No attempt starts before this, since a lost host may still be ending its ranks.
+    fence: Time,
+}
+
+enum Phase {
+    Gathering(Gathering),
+    Running(Box<Run>),
+    Over,
+}
+
+pub struct Machine {
+    world: World,
+    phase: Phase,
+    attempts: Vec<Attempt>,
+    restarts: u32,
+    /// Why the job is to end, whatever becomes of this attempt.
+    ending: Option<(Outcome, u8)>,
+    interrupted: bool,
+    time_limit: Option<Time>,
+    ping_at: Time,
+    roll_call_at: Time,
+    revive_at: Time,
+}
+
+impl Rules {
+    fn is_elastic(&self) -> bool {
+        self.min < self.max && self.world_size.is_none()
+    }
+}
+
+impl World {
+    fn order(&mut self, agents: &[usize], order: &Order) {
+        let linked = agents.iter().filter(|&&agent| self.pool.is_linked(agent));
+        self.commands.extend(linked.map(|&agent| Command::Order(agent, order.clone())));
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.commands.push_back(Command::Tell(event));
+    }
+
+    fn launch(&mut self, hosts: Vec<usize>, afresh: bool) {
+        if afresh {
+            self.pool.reset();
+        }
+        for &host in &hosts {
+            self.pool.expect(host, self.now + self.rules.start_timeout);
+        }
+        self.commands.push_back(Command::Launch { hosts, afresh });
+    }
+
+    fn dismiss(&mut self, host: usize) {
+        self.pool.unlink_host(host);
+        self.commands.push_back(Command::Dismiss(host));
+    }
+}
+
+impl Machine {
+    pub fn new(rules: Rules, pool: Pool) -> Self {
+        let zero = Time::ZERO;
+        let mut world = World { rules, pool, now: zero, commands: VecDeque::new(), fence: zero };
+        let phase = Phase::Gathering(Gathering::first(&mut world));
+        Self {
+            world,
+            phase,
+            attempts: Vec::new(),
+            restarts: 0,
+            ending: None,
+            interrupted: false,
+            time_limit: None,
+            ping_at: zero,
+            roll_call_at: zero,
+            revive_at: zero,
+        }
+    }
+
+    pub fn pool(&self) -> &Pool {
+        &self.world.pool
+    }
+
+    /// Takes in a host that has come unasked. Its one agent has its number.
+    pub fn admit(&mut self, name: String, place: Option<u32>) {
+        let host = self.world.pool.add(name, 1, place);
+        self.world.pool.expect(host, self.world.now + self.world.rules.start_timeout);
+    }
+
+    pub fn next_command(&mut self) -> Option<Command> {
+        self.world.commands.pop_front()
+    }
+
+    /// When a [`Cue::Tick`] is due.
+    pub fn deadline(&self) -> Time {
+        let of_phase = match &self.phase {
+            Phase::Gathering(gathering) => gathering.deadline(&self.world),
+            Phase::Running(run) => run.deadline(&self.world),
+            Phase::Over => None,
+        };
+        let own = [self.time_limit, Some(self.revive_at), of_phase];
+        earliest(self.world.now, own).map_or(self.roll_call_at, |at| at.min(self.roll_call_at))
+    }
+
+    pub fn handle(&mut self, now: Time, cue: Cue) {
+        if matches!(self.phase, Phase::Over) {
+            return;
+        }
+        self.world.now = now;
+        self.take(cue);
+        if now >= self.roll_call_at {
+            self.call_the_roll();
+        }
+        if self.time_limit.take_if(|limit| now >= *limit).is_some() {
+            self.end(Outcome::TimedOut, 124);
+        }
+        while self.advance() {}
+    }
+
+    fn take(&mut self, cue: Cue) {
+        let now = self.world.now;
+        match (cue, &mut self.phase) {
+            (Cue::Linked(agent), _) => self.world.pool.link(agent, now),
+            (Cue::News(agent, news), _) if self.world.pool.is_linked(agent) => {
+                self.world.pool.hear(agent, now);
+                self.take_news(agent, news);
+            }
+            (Cue::Wrote(agent), Phase::Running(run)) => {
+                self.world.pool.hear(agent, now);
+                run.wrote(now);
+            }
+            (Cue::Lost { agent, error, fenced }, _) => self.lose(agent, error, fenced, false),
+            (Cue::Unfit { host, error }, _) => self.rule_out(host, error, State::Gone),
+            (Cue::Queued(queued), Phase::Gathering(gathering)) => {
+                gathering.set_queued(queued, &mut self.world);
+            }
+            (Cue::Copying, Phase::Gathering(gathering)) => gathering.extend(&self.world),
+            (Cue::Failed(error), Phase::Running(run)) => run.fail(error, &mut self.world),
+            (Cue::Failed(error), _) => self.conclude(Some(Attempt::refused(error))),
+            (Cue::Signal(signal), _) if signal.stops_the_job() => self.cancel(signal, true),
+            (Cue::Signal(signal), Phase::Running(run)) => {
+                self.world.order(&run.agents, &Order::Signal(signal));
+            }
+            (Cue::Finish(code), _) => self.end(Outcome::Finished, code),
+            (Cue::OutputClosed, _) => self.end(Outcome::OutputClosed, 141),
+            (Cue::AskStacks, Phase::Running(run)) => run.ask_for_stacks(&mut self.world),
+            (Cue::AskStacks, _) => self.world.tell(Event::Stacks(Vec::new())),
+            _ => {}
+        }
+    }
+
+    fn take_news(&mut self, agent: usize, news: News) {
+        let host = self.world.pool.host_of(agent);
+        let in_attempt = self.is_in_attempt(host);
+        let World { rules, pool, .. } = &mut self.world;
+        match (news, &mut self.phase) {
+            (News::Ready { facts, slots, .. }, _) => pool.prepared(host, slots, &facts.hostname),
+            (News::Finished(code), _) => self.end(Outcome::Finished, code),
+            (News::Cancelled(signal), _) => {
+                let can_be_spared = !in_attempt || pool.ready > rules.min && rules.is_elastic();
+                if rules.supply == Supply::Joining && can_be_spared {
+                    let error = Error::cluster(format!("it was stopped by {}", signal.name()));
+                    self.rule_out(host, error, State::Barred);
+                } else {
+                    self.cancel(signal, false);
+                }
+            }
+            (News::Leaving(reason), _) => self.rule_out(host, Error::cluster(reason), State::Gone),
+            (News::Refused(error), Phase::Running(run)) if in_attempt => {
+                run.fail(error.at(&pool.hosts[host].name), &mut self.world);
+            }
+            (News::Refused(error), Phase::Gathering(_))
+                if rules.supply == Supply::Joining && !rules.is_elastic() =>
+            {
+                let error = error.at(&pool.hosts[host].name);
+                self.conclude(Some(Attempt::refused(error)));
+            }
+            (News::Refused(error), _) => self.rule_out(host, error, State::Barred),
+            (news, Phase::Running(run)) if in_attempt => run.hear(agent, news, &mut self.world),
+            _ => {}
+        }
+    }
+
+    fn is_in_attempt(&self, host: usize) -> bool {
+        matches!(&self.phase, Phase::Running(run) if run.has(host))
+    }
+
+    fn lose(&mut self, agent: usize, error: Error, fenced: bool, silent: bool) {
+        let host = self.world.pool.host_of(agent);
+        self.world.pool.unlink(agent);
+        if let Phase::Running(run) = &mut self.phase
+            && run.has(host)
+            && run.forget(agent)
+            && !fenced
+        {
+            self.world.fence = self.world.now + self.world.rules.grace;
+        }
+        self.rule_out(host, error, if silent { State::Dead } else { State::Gone });
+    }
+
+    /// Takes a host out of use.
+    fn rule_out(&mut self, host: usize, error: Error, state: State) {
+        let was = self.world.pool.hosts[host].state;
+        if !matches!(was, State::Coming | State::Ready) {
+            return;
+        }
+        self.world.pool.set_state(host, state);
+        match &mut self.phase {
+            Phase::Running(run) if run.has(host) => return run.lose(host, error, &mut self.world),
+            Phase::Gathering(gathering) => gathering.troubles.push((host, error)),
+            // One that was only being tried again is no news.
+            _ if was == State::Coming && self.revive_at > Time::ZERO => {}
+            _ => self.world.tell(Event::HostLost(error.at(&self.world.pool.hosts[host].name))),
+        }
+        self.world.dismiss(host);
+    }
+
+    /// Pings the agents when that is due, and gives up the silent ones.
+    fn call_the_roll(&mut self) {
+        let (now, limit) = (self.world.now, self.world.rules.host_timeout);
+        let shortest = self.world.rules.hang_timeout.map_or(limit, |hang| hang.min(limit));
+        let interval = (shortest / 4).max(Duration::from_millis(10));
+        let (silent, alive) = self.world.pool.sort_by_silence(now, limit);
+        if now >= self.ping_at {
+            self.ping_at = now + interval;
+            self.world.order(&alive, &Order::Ping);
+        }
+        let next_silence = self.world.pool.heard_longest_ago(&alive).map(|heard| heard + limit);
+        // Not for each agent apart, or a thousand that fall silent cost a million steps.
+        let next_silence = next_silence.map(|at| at.max(now + interval / 16));
+        self.roll_call_at = next_silence.map_or(self.ping_at, |at| at.min(self.ping_at));
+        for agent in silent {
+            let limit = humantime::format_duration(limit);
+            let error = Error::cluster(format!("the host has not answered for {limit}"))
+                .hint("check its power and network; --max-restarts and a spare outlive this");
+            self.lose(agent, error, false, true);
+        }
+    }
+
+    fn cancel(&mut self, signal: Signal, from_user: bool) {
+        if from_user && signal == Signal::Interrupt {
+            let is_second = std::mem::replace(&mut self.interrupted, true);
+            if let (Phase::Running(run), true) = (&self.phase, is_second) {
+                self.world.order(&run.agents, &Order::Kill);
+            }
+        }
+        self.end(Outcome::Cancelled, signal.exit_code());
+    }
+
+    /// Ends the job, and not only the attempt.
+    fn end(&mut self, outcome: Outcome, code: u8) {
+        let (outcome, code) = *self.ending.get_or_insert((outcome, code));
+        match &mut self.phase {
+            Phase::Running(run) => run.stop(outcome, code, &mut self.world),
+            Phase::Gathering(_) => self.conclude(Some(self.unstarted(outcome, code))),
+            Phase::Over => {}
+        }
+    }
+
+    fn unstarted(&self, outcome: Outcome, exit_code: u8) -> Attempt {
+        let error = verdict::explanation(outcome, &self.world.rules);
+        Attempt { outcome, exit_code, error, ..Attempt::default() }
+    }
+
+    fn conclude(&mut self, last: Option<Attempt>) {
+        let number = self.attempts.len() as u32;
+        self.attempts.extend(last.map(|attempt| Attempt { number, ..attempt }));
+        self.phase = Phase::Over;
+        // So that nothing waits for them to exit.
+        self.world.pool.in_state(&[State::Dead]).into_iter().for_each(|it| self.world.dismiss(it));
+        self.world.commands.push_back(Command::End(std::mem::take(&mut self.attempts)));
+    }
+
+    /// Lets the phase do what is due, and says whether another has begun.
+    fn advance(&mut self) -> bool {
+        match &mut self.phase {
+            Phase::Gathering(gathering) => match gathering.advance(&mut self.world) {
+                Gathered::NotYet => return false,
+                Gathered::Never(error) => self.conclude(Some(Attempt::refused(error))),
+                Gathered::Hosts(hosts) => {
+                    if self.attempts.is_empty() {
+                        self.time_limit = self.world.rules.timeout.map(|it| self.world.now + it);
+                    }
+                    let run = Run::begin(self.attempts.len() as u32, hosts, &mut self.world);
+                    self.phase = Phase::Running(Box::new(run));
+                }
+            },
+            Phase::Running(run) => {
+                let has_room = run.hosts.len() < self.world.rules.max && !run.is_stopping();
+                let Some((attempt, at_fault)) = run.advance(self.ending, &mut self.world) else {
+                    if has_room {
+                        self.revive();
+                    }
+                    return false;
+                };
+                let hosts = std::mem::take(&mut run.hosts);
+                self.follow(attempt, at_fault, &hosts);
+            }
+            Phase::Over => return false,
+        }
+        true
+    }
+
+    /// Tries the lost hosts again, in the background.
+    fn revive(&mut self) {
+        let world = &mut self.world;
+        if world.rules.supply != Supply::ByHost || world.now < self.revive_at {
+            return;
+        }
+        self.revive_at = world.now + REVIVAL_INTERVAL.min(world.rules.host_timeout);
+        for host in world.pool.overdue(world.now) {
+            world.pool.set_state(host, State::Dead);
+            world.dismiss(host);
+        }
+        let lost = world.pool.in_state(&[State::Gone, State::Dead]);
+        if !lost.is_empty() {
+            world.launch(lost, false);
+        }
+    }
+
+    /// Decides what comes after an attempt on `hosts`.
+    fn follow(&mut self, attempt: Attempt, at_fault: Option<usize>, hosts: &[usize]) {
+        let world = &mut self.world;
+        let shrinks = world.rules.is_elastic() && world.pool.usable() >= world.rules.min;
+        let has_restarts = self.restarts < world.rules.max_restarts;
+        let goes_on = match attempt.outcome {
+            Outcome::Resized => true,
+            Outcome::HostLost if shrinks => true,
+            Outcome::HostLost | Outcome::Failed | Outcome::Hung if has_restarts => {
+                self.restarts += 1;
+                true
+            }
+            _ => false,
+        };
+        if !goes_on || !attempt.survivors.is_empty() {
+            return self.conclude(Some(attempt));
+        }
+        self.attempts.push(attempt.clone());
+        if let Some((outcome, code)) = self.ending {
+            return self.conclude(Some(self.unstarted(outcome, code)));
+        }
+        if let Some(host) = at_fault {
+            world.pool.hosts[host].strikes += 1;
+            if world.pool.hosts[host].strikes >= STRIKES && world.pool.usable() > world.rules.max {
+                world.pool.set_state(host, State::Barred);
+            }
+        }
+        for &host in hosts {
+            if world.pool.hosts[host].state != State::Ready {
+                world.dismiss(host);
+            }
+        }
+        match Gathering::again(world, &attempt) {
+            Some(gathering) => self.phase = Phase::Gathering(gathering),
+            None => self.conclude(None),
+        }
+    }
+}
+
+/// The first of `times` that is still to come.
+fn earliest(now: Time, times: impl IntoIterator<Item = Option<Time>>) -> Option<Time> {
+    times.into_iter().flatten().filter(|at| *at > now).min()
+}

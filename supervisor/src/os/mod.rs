@@ -1,0 +1,191 @@
+//! Processes, signals and limits. Linux-only calls sit in `linux`, behind a portable fallback.
+
+#[cfg(target_os = "linux")]
+mod linux;
+mod portable;
+pub mod signal;
+
+use std::io;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::process::{Resource, Rlimit};
+
+static FORCED_PORTABLE: AtomicBool = AtomicBool::new(false);
+static ORIGINAL_FILE_LIMIT: OnceLock<Rlimit> = OnceLock::new();
+
+/// One live process.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Process {
+    pub pid: i32,
+    pub parent: i32,
+    pub name: String,
+    /// Tells it from a later process with the same id. Zero where unknown.
+    pub started: u64,
+    ignored: u64,
+    caught: u64,
+}
+
+impl Process {
+    pub fn ignores(&self, signal: i32) -> bool {
+        self.ignored >> (signal - 1) & 1 == 1
+    }
+
+    pub fn catches(&self, signal: i32) -> bool {
+        self.caught >> (signal - 1) & 1 == 1
+    }
+
+    pub fn is_shell(&self) -> bool {
+        const SHELLS: [&str; 9] =
+            ["sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish", "busybox"];
+        SHELLS.contains(&self.program().as_str())
+    }
+
+    /// The executable's file name. `name` will not do, since a script gives its own to its shell.
+    pub fn program(&self) -> String {
+        let path = self.link("exe").unwrap_or_else(|| self.name.clone());
+        path.rsplit('/').next().unwrap_or_default().to_owned()
+    }
+
+    /// What its stdin is, where that is a pipe.
+    pub fn input_pipe(&self) -> Option<String> {
+        self.link("fd/0").filter(|target| target.starts_with("pipe:"))
+    }
+
+    fn link(&self, _name: &str) -> Option<String> {
+        #[cfg(target_os = "linux")]
+        if native() {
+            return linux::link(self.pid, _name);
+        }
+        None
+    }
+}
+
+/// Turns every Linux-only call off, as on macOS.
+pub fn force_portable() {
+    FORCED_PORTABLE.store(true, Ordering::Relaxed);
+}
+
+/// Whether the Linux-only calls are in use.
+pub fn native() -> bool {
+    #[cfg(target_os = "linux")]
+    return !FORCED_PORTABLE.load(Ordering::Relaxed) && linux::is_usable();
+    #[cfg(not(target_os = "linux"))]
+    return false;
+}
+
+/// Makes orphaned descendants children of this process, where the system can.
+pub fn adopt_orphans() {
+    #[cfg(target_os = "linux")]
+    if native() {
+        linux::adopt_orphans();
+    }
+}
+
+/// The live descendants of `root`, parents first. The fallback cannot see one whose parent has
+/// died, unless it is still in one of the process `groups`.
+pub fn descendants(root: i32, groups: &[i32]) -> Vec<Process> {
+    #[cfg(target_os = "linux")]
+    if native() {
+        return linux::descendants(root);
+    }
+    portable::descendants(root, groups)
+}
+
+/// Kills those of `processes` that are provably still the same process.
+pub fn kill_if_same(_processes: &[Process]) {
+    #[cfg(target_os = "linux")]
+    if native() {
+        _processes.iter().for_each(linux::kill_if_same);
+    }
+}
+
+/// Keeps other jobs from choosing `port` while the claim is held.
+pub fn claim_port(_port: u16) -> io::Result<Option<std::os::fd::OwnedFd>> {
+    #[cfg(target_os = "linux")]
+    if native() {
+        return linux::claim_port(_port).map(Some);
+    }
+    Ok(None)
+}
+
+/// Ties a rank to its agent, CPUs and memory. The result runs between `fork` and `exec`.
+pub fn confinement(
+    cpus: &[u32],
+    memory_nodes: &[u32],
+) -> io::Result<Box<dyn FnMut() -> io::Result<()> + Send + Sync>> {
+    #[cfg(target_os = "linux")]
+    if native() {
+        return Ok(Box::new(linux::confinement(cpus, memory_nodes)));
+    }
+    if cpus.is_empty() && memory_nodes.is_empty() {
+        return Ok(Box::new(|| Ok(())));
+    }
+    Err(io::Error::new(io::ErrorKind::Unsupported, "this system cannot bind a process to CPUs"))
+}
+
+/// Lifts this process's limit on open files to the most it may have.
+pub fn raise_file_limit() {
+    let limit = *ORIGINAL_FILE_LIMIT.get_or_init(|| rustix::process::getrlimit(Resource::Nofile));
+    // macOS refuses "unlimited", so there is a second try.
+    for current in [limit.maximum, limit.current.max(Some(10_240))] {
+        if rustix::process::setrlimit(Resource::Nofile, Rlimit { current, ..limit }).is_ok() {
+            break;
+        }
+    }
+}
+
+/// Undoes [`raise_file_limit`] in a child. It makes one system call, so it is safe after `fork`.
+pub fn restore_file_limit() {
+    if let Some(limit) = ORIGINAL_FILE_LIMIT.get() {
+        let _ = rustix::process::setrlimit(Resource::Nofile, *limit);
+    }
+}
+
+pub fn own_pid() -> i32 {
+    rustix::process::getpid().as_raw_nonzero().get()
+}
+
+/// This process's [`Process::program`].
+pub fn own_program() -> String {
+    let name = std::env::current_exe().unwrap_or_default().to_string_lossy().into_owned();
+    Process { pid: own_pid(), name, ..Process::default() }.program()
+}
+
+pub fn hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// The system and CPU type, as `uname -sm` prints them.
+pub fn platform() -> String {
+    let name = rustix::system::uname();
+    format!("{} {}", name.sysname().to_string_lossy(), name.machine().to_string_lossy())
+}
+
+/// A number that differs from call to call. Not for secrets.
+pub fn random() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one(own_pid())
+}
+
+/// Milliseconds since 1970.
+pub fn wall_clock_ms() -> i64 {
+    let since = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    i64::try_from(since.as_millis()).unwrap_or(i64::MAX)
+}
+
+/// Those of `all` that descend from `root` or satisfy `also`, with their descendants.
+fn family(all: Vec<Process>, root: i32, also: impl Fn(&Process) -> bool) -> Vec<Process> {
+    let mut children = std::collections::HashMap::<i32, Vec<Process>>::new();
+    for process in all {
+        let parent = if also(&process) { root } else { process.parent };
+        children.entry(parent).or_default().push(process);
+    }
+    let mut found = children.remove(&root).unwrap_or_default();
+    let mut next = 0;
+    while let Some(pid) = found.get(next).map(|process| process.pid) {
+        found.extend(children.remove(&pid).unwrap_or_default());
+        next += 1;
+    }
+    found
+}

@@ -1,0 +1,40 @@
+//! Finding a job's processes with only `ps` and process groups.
+
+use std::collections::HashSet;
+use std::process::{Command, Stdio};
+
+use super::{Process, signal};
+
+pub fn descendants(root: i32, groups: &[i32]) -> Vec<Process> {
+    let Some(table) = process_table() else {
+        let alive = groups.iter().filter(|&&group| signal::send(-group, 0));
+        return alive.map(|&pid| Process { pid, parent: root, ..Process::default() }).collect();
+    };
+    let known: HashSet<i32> =
+        table.iter().filter(|(_, group)| groups.contains(group)).map(|(p, _)| p.pid).collect();
+    let all = table.into_iter().map(|(process, _)| process).collect();
+    super::family(all, root, |p| known.contains(&p.pid) && !known.contains(&p.parent))
+}
+
+/// Every live process, with its group.
+fn process_table() -> Option<Vec<(Process, i32)>> {
+    let mut ps = Command::new("ps");
+    ps.args(["-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat=", "-o", "comm="]);
+    let child =
+        ps.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+    let own = i32::try_from(child.id()).ok()?;
+    let output = child.wait_with_output().ok().filter(|output| output.status.success())?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    Some(text.lines().filter_map(parse_row).filter(|(process, _)| process.pid != own).collect())
+}
+
+fn parse_row(row: &str) -> Option<(Process, i32)> {
+    let mut words = row.split_whitespace();
+    let mut number = || words.next()?.parse().ok();
+    let (pid, parent, group) = (number()?, number()?, number()?);
+    if words.next()?.starts_with('Z') {
+        return None;
+    }
+    let name = words.collect::<Vec<_>>().join(" ");
+    Some((Process { pid, parent, name, ..Process::default() }, group))
+}

@@ -1,0 +1,130 @@
+//! How a job ended.
+
+pub mod blame;
+pub mod stacks;
+pub mod text;
+pub mod traceback;
+
+use launch_runner_core::Error;
+use serde::{Deserialize, Serialize};
+
+pub use stacks::StackGroup;
+
+/// How a job ended. As JSON it is `report.json`; displayed, it is the few lines that end a failed
+/// job, and nothing for one that went well.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The version of this format.
+    pub version: u32,
+    /// The job's id.
+    pub job_id: String,
+    /// The code that `launch` exits with.
+    pub exit_code: u8,
+    /// Every attempt, in order. The last has no ranks if it could not start.
+    pub attempts: Vec<Attempt>,
+}
+
+impl Report {
+    pub(crate) fn new(job_id: &str, attempts: Vec<Attempt>) -> Self {
+        let exit_code = attempts.last().map_or(0, |attempt| attempt.exit_code);
+        Self { version: 1, job_id: job_id.to_owned(), exit_code, attempts }
+    }
+
+    /// The report of a job that `error` kept from starting.
+    pub(crate) fn refusal(job_id: &str, error: Error) -> Self {
+        Self::new(job_id, vec![Attempt::refused(error)])
+    }
+
+    /// What kept the job from running, if it was no process of the job.
+    pub fn error(&self) -> Option<&Error> {
+        self.attempts.last()?.error.as_ref()
+    }
+}
+
+/// One try at running a job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// How many came before it.
+    pub number: u32,
+    /// Its hosts, in rank order.
+    pub hosts: Vec<String>,
+    /// How many ranks they ran.
+    pub ranks: u32,
+    /// How long it took.
+    pub seconds: f64,
+    /// What ended it.
+    pub outcome: Outcome,
+    /// The exit code that goes with that.
+    pub exit_code: u8,
+    /// The process at fault.
+    pub culprit: Option<Exit>,
+    /// The ranks that failed too, but only followed.
+    pub followers: Vec<u32>,
+    /// The ranks that were told to stop.
+    pub stopped: Vec<u32>,
+    /// What went wrong, where no process is at fault.
+    pub error: Option<Error>,
+    /// Where the processes of a hung attempt were.
+    pub stacks: Vec<StackGroup>,
+    /// The processes that outlived SIGKILL, each with its host.
+    pub survivors: Vec<String>,
+}
+
+impl Attempt {
+    pub(crate) fn refused(error: Error) -> Self {
+        let exit_code = error.exit_code();
+        Self { outcome: Outcome::Error, exit_code, error: Some(error), ..Self::default() }
+    }
+}
+
+/// What ended an attempt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Every rank exited 0.
+    #[default]
+    Succeeded,
+    /// A process failed.
+    Failed,
+    /// A host, its agent or the backend was lost.
+    HostLost,
+    /// It could not start or go on.
+    Error,
+    /// A signal stopped it.
+    Cancelled,
+    /// Its time ran out.
+    TimedOut,
+    /// Nothing was written for too long.
+    Hung,
+    /// It made way for an attempt with more hosts.
+    Resized,
+    /// Nobody reads its output any more.
+    OutputClosed,
+    /// Its caller ended it.
+    Finished,
+}
+
+/// How one process ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Exit {
+    /// Its rank, if it has one.
+    pub rank: Option<u32>,
+    /// Its name, if it has one.
+    pub name: Option<String>,
+    /// Its host.
+    pub host: String,
+    /// Its exit code, or 128 plus the number of the signal that killed it.
+    pub code: u8,
+    /// The name of that signal.
+    pub signal: Option<String>,
+    /// What was wrong with it, where it did not exit by itself.
+    pub problem: Option<String>,
+    /// Its traceback, or else its last error lines.
+    pub last_words: String,
+}

@@ -1,0 +1,55 @@
+//! Grouping equal stacks, so that the odd one stands out.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use launch_runner_core::hostlist::fold;
+use serde::{Deserialize, Serialize};
+
+use super::text;
+use crate::wire::Who;
+
+/// Processes that are all at the same place.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct StackGroup {
+    /// Their ranks.
+    pub ranks: Vec<u32>,
+    /// The names of those without a rank.
+    pub names: Vec<String>,
+    /// Their hosts.
+    pub hosts: Vec<String>,
+    /// The stack, innermost frame first.
+    pub stack: String,
+}
+
+/// Groups the stacks of `(host, process, stack)`, with the smallest group first.
+pub fn group(mut stacks: Vec<(String, Who, String)>) -> Vec<StackGroup> {
+    stacks.sort_by_key(|(_, who, _)| who.rank);
+    let mut groups = HashMap::<String, StackGroup>::new();
+    for (host, who, stack) in stacks {
+        let group = groups.entry(stack).or_default();
+        match who.rank {
+            Some(rank) => group.ranks.push(rank),
+            None => group.names.extend(who.name),
+        }
+        if group.hosts.last() != Some(&host) {
+            group.hosts.push(host);
+        }
+    }
+    let mut groups: Vec<_> =
+        groups.into_iter().map(|(stack, group)| StackGroup { stack, ..group }).collect();
+    // A helper is always alone, which says nothing.
+    groups.sort_by_key(|group| (group.ranks.is_empty(), group.ranks.len(), group.ranks.clone()));
+    groups
+}
+
+impl fmt::Display for StackGroup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ranks = (!self.ranks.is_empty()).then(|| text::ranks(&self.ranks));
+        let who: Vec<_> = ranks.into_iter().chain(self.names.iter().cloned()).collect();
+        write!(f, "{} on {}:", who.join(", "), fold(&self.hosts))?;
+        text::indented(f, &self.stack)
+    }
+}

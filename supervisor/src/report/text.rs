@@ -1,0 +1,136 @@
+//! A report in words.
+
+use std::fmt::{self, Formatter};
+
+use super::{Attempt, Exit, Outcome, Report};
+use crate::os::signal;
+
+const GROUPS_SHOWN: usize = 8;
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Some((last, earlier)) = self.attempts.split_last() else { return Ok(()) };
+        let quiet =
+            matches!(last.outcome, Outcome::Succeeded | Outcome::Finished | Outcome::OutputClosed);
+        if quiet && earlier.is_empty() && last.survivors.is_empty() {
+            return Ok(());
+        }
+        write!(f, "{last}")?;
+        for attempt in earlier {
+            write!(f, "\nattempt {}: {}", attempt.number, attempt.headline())?;
+        }
+        if !earlier.is_empty() {
+            write!(f, "\nattempt {}: {}", last.number, last.headline())?;
+        }
+        match last.hint() {
+            Some(hint) => write!(f, "\nhint: {hint}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Attempt {
+    /// What ended it, in one line.
+    pub fn headline(&self) -> String {
+        match (self.outcome, &self.culprit, &self.error) {
+            (_, _, Some(error)) => error.message.lines().next().unwrap_or_default().to_owned(),
+            (Outcome::Failed, Some(culprit), _) => culprit.to_string(),
+            (Outcome::Cancelled, ..) => {
+                format!("stopped by {}", signal::name(i32::from(self.exit_code) - 128))
+            }
+            (Outcome::Resized, ..) => "made way for more hosts".to_owned(),
+            (Outcome::OutputClosed, ..) => "stopped, since its output was closed".to_owned(),
+            (Outcome::Finished, ..) => "stopped as asked".to_owned(),
+            _ => "every rank exited 0".to_owned(),
+        }
+    }
+
+    /// What the user might do about it.
+    pub fn hint(&self) -> Option<&str> {
+        if let Some(error) = &self.error {
+            return error.hint.as_deref();
+        }
+        match self.culprit.as_ref()?.signal.as_deref()? {
+            "SIGKILL" => Some("the host may have run out of memory: see `dmesg` there"),
+            "SIGBUS" => Some("/dev/shm may be full on that host"),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Attempt {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match &self.error {
+            Some(error) => f.write_str(&error.message)?,
+            None => f.write_str(&self.headline())?,
+        }
+        if let Some(culprit) = &self.culprit {
+            indented(f, &culprit.last_words)?;
+            let others = [(&self.followers, "failed after it"), (&self.stopped, "stopped")];
+            let others: Vec<_> = others
+                .iter()
+                .filter(|(list, _)| !list.is_empty())
+                .map(|(list, fate)| format!("{} {fate}", ranks(list)))
+                .collect();
+            if !others.is_empty() {
+                write!(f, "\nthe others only followed: {}", others.join("; "))?;
+            }
+        }
+        for group in self.stacks.iter().take(GROUPS_SHOWN) {
+            write!(f, "\n{group}")?;
+        }
+        if self.stacks.len() > GROUPS_SHOWN {
+            write!(f, "\nand {} more stacks", self.stacks.len() - GROUPS_SHOWN)?;
+        }
+        for survivor in &self.survivors {
+            write!(f, "\n{survivor} outlived SIGKILL and is stuck in the kernel")?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match (self.rank, &self.name) {
+            (Some(rank), Some(name)) => write!(f, "rank {rank} ({name})")?,
+            (Some(rank), None) => write!(f, "rank {rank}")?,
+            (None, name) => write!(f, "the {}", name.as_deref().unwrap_or("process"))?,
+        }
+        write!(f, " on {} ", self.host)?;
+        match (&self.problem, &self.signal) {
+            (Some(problem), _) => f.write_str(problem),
+            (None, Some(name)) => write!(f, "was killed by {name}{}", meaning(name)),
+            (None, None) => write!(f, "exited with code {}", self.code),
+        }
+    }
+}
+
+fn meaning(signal: &str) -> &'static str {
+    match signal {
+        "SIGSEGV" => " (segmentation fault)",
+        "SIGABRT" => " (aborted)",
+        "SIGBUS" => " (bus error)",
+        "SIGFPE" => " (arithmetic error)",
+        "SIGILL" => " (illegal instruction)",
+        "SIGPIPE" => " (broken pipe)",
+        "SIGXCPU" => " (CPU time limit)",
+        _ => "",
+    }
+}
+
+pub(super) fn indented(f: &mut Formatter<'_>, text: &str) -> fmt::Result {
+    text.lines().try_for_each(|line| write!(f, "\n    {line}"))
+}
+
+/// `rank 2`, or `ranks 0-1,3`.
+pub fn ranks(ranks: &[u32]) -> String {
+    let mut sorted = ranks.to_vec();
+    sorted.sort_unstable();
+    let runs = sorted.chunk_by(|one, next| one.checked_add(1) == Some(*next));
+    let runs = runs.map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run.iter().map(u32::to_string).collect(),
+    });
+    let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+    format!("{noun} {}", runs.collect::<Vec<_>>().join(","))
+}

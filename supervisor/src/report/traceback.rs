@@ -1,0 +1,108 @@
+//! Reading the end of a process's error output.
+
+pub const HEADER: &str = "Traceback (most recent call last)";
+
+/// A traceback with more lines than this after it was dealt with, and is not why the process died.
+const LINES_AFTER: usize = 8;
+const PLAIN_LINES: usize = 10;
+const TRACEBACK_LINES: usize = 30;
+
+/// What programs say when a peer has gone, in lower case.
+const BROKEN_CONNECTION: [&str; 17] = [
+    "broken pipe",
+    "brokenpipeerror",
+    "by peer",
+    "collective operation timeout",
+    "connection aborted",
+    "connection closed",
+    "connection refused",
+    "connection reset",
+    "connection was likely closed",
+    "connectionerror",
+    "distnetworkerror",
+    "eoferror",
+    "ncclremoteerror",
+    "peer closed",
+    "remote process exited",
+    "socket closed",
+    "timed out waiting",
+];
+
+/// The traceback that `output` ends with.
+pub fn final_traceback(output: &str) -> Option<String> {
+    let lines = visible_lines(output);
+    let lines = &lines[lines.iter().rposition(|line| line.contains(HEADER))?..];
+    let last_frame = lines.iter().rposition(|line| line.trim_start().starts_with("File \""))?;
+    let after = lines[last_frame..].iter().filter(|line| !line.starts_with(' ')).count();
+    if after > LINES_AFTER {
+        return None;
+    }
+    Some(match lines.len().saturating_sub(TRACEBACK_LINES) {
+        0 | 1 => lines.join("\n"),
+        cut => format!("{}\n  ...\n{}", lines[0], lines[cut..].join("\n")),
+    })
+}
+
+/// The final traceback, or else the last few lines.
+pub fn last_words(output: &str) -> String {
+    final_traceback(output).unwrap_or_else(|| {
+        let lines = visible_lines(output);
+        lines[lines.len().saturating_sub(PLAIN_LINES)..].join("\n")
+    })
+}
+
+/// Whether these last words say that a peer went first. A traceback's source lines do not count.
+pub fn tells_of_broken_connection(words: &str) -> bool {
+    let in_traceback = words.contains(HEADER);
+    words.lines().filter(|line| !(in_traceback && line.starts_with(' '))).any(|line| {
+        let line = line.to_lowercase();
+        BROKEN_CONNECTION.iter().any(|phrase| line.contains(phrase))
+    })
+}
+
+/// The lines as a terminal would leave them, less the `[rank3]: ` that PyTorch puts before each.
+fn visible_lines(output: &str) -> Vec<&str> {
+    let visible = output.lines().filter_map(|line| line.rsplit('\r').find(|part| !part.is_empty()));
+    visible.map(without_rank_label).filter(|line| !line.trim().is_empty()).collect()
+}
+
+fn without_rank_label(line: &str) -> &str {
+    let rest = line.strip_prefix("[rank").map(|rest| rest.trim_start_matches(char::is_numeric));
+    rest.and_then(|rest| rest.strip_prefix("]: ")).unwrap_or(line)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RAISED: &str = "step 1\n[rank2]: Traceback (most recent call last):\n\
+        [rank2]:   File \"t.py\", line 9, in <module>\n\
+        [rank2]:     retry(on=ConnectionError)\n[rank2]: ValueError: bad\n";
+
+    #[test]
+    fn a_traceback_is_cut_from_what_came_before() {
+        insta::assert_snapshot!(last_words(RAISED), @r#"
+        Traceback (most recent call last):
+          File "t.py", line 9, in <module>
+            retry(on=ConnectionError)
+        ValueError: bad
+        "#);
+    }
+
+    #[test]
+    fn a_traceback_long_since_handled_is_not_final() {
+        assert_eq!(final_traceback(&format!("{RAISED}{}", "step\n".repeat(20))), None);
+    }
+
+    #[test]
+    fn only_the_error_itself_can_tell_of_a_broken_connection() {
+        assert!(!tells_of_broken_connection(&last_words(RAISED)));
+        let reset = RAISED.replace("ValueError: bad", "RuntimeError: Connection closed by peer");
+        assert!(tells_of_broken_connection(&last_words(&reset)));
+    }
+
+    #[test]
+    fn a_progress_bar_leaves_only_its_last_state() {
+        assert_eq!(last_words("\r10%\r20%\r\nboom\n"), "20%\nboom");
+    }
+}

@@ -1,0 +1,112 @@
+//! One channel, for the side that runs on tokio.
+
+use std::io;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::{mpsc, oneshot};
+
+use super::codec::{self, Decoder, Sealer};
+use super::noise::Cipher;
+
+/// Reads start small and grow with the traffic, since most of a large job's channels are idle.
+const READ_SIZES: (usize, usize) = (1 << 10, 256 << 10);
+
+pub struct Receiver<R> {
+    source: R,
+    decoder: Decoder,
+    room: usize,
+}
+
+impl<R: AsyncRead + Unpin> Receiver<R> {
+    pub fn new(source: R, cipher: Option<Cipher>) -> Self {
+        Self { source, decoder: Decoder::new(cipher), room: READ_SIZES.0 }
+    }
+
+    /// The next message. Nothing is lost if the future is dropped.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        loop {
+            if let Some(message) = self.decoder.next()? {
+                return Ok(message);
+            }
+            match self.source.read_buf(self.decoder.buffer(self.room)).await? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                read if read >= self.room => self.room = (self.room * 2).min(READ_SIZES.1),
+                _ => {}
+            }
+        }
+    }
+}
+
+enum Outgoing {
+    Frames(Vec<u8>),
+    Written(oneshot::Sender<()>),
+    Close,
+}
+
+/// Queues messages without waiting. A broken channel shows on the receiving side.
+#[derive(Clone, Debug)]
+pub struct Sender(mpsc::UnboundedSender<Outgoing>);
+
+impl Sender {
+    pub fn spawn(sink: impl AsyncWrite + Unpin + Send + 'static, cipher: Option<Cipher>) -> Self {
+        let (sender, queue) = mpsc::unbounded_channel();
+        tokio::spawn(write_all(queue, sink, cipher.map(Sealer::new)));
+        Self(sender)
+    }
+
+    pub fn send(&self, message: &impl Serialize) {
+        let mut frames = Vec::new();
+        codec::frame(message, &mut frames);
+        self.send_frames(frames);
+    }
+
+    pub fn send_frames(&self, frames: Vec<u8>) {
+        let _ = self.0.send(Outgoing::Frames(frames));
+    }
+
+    /// Waits until what is queued has been written, and says whether it could be.
+    pub async fn written(&self) -> bool {
+        let (done, wait) = oneshot::channel();
+        let _ = self.0.send(Outgoing::Written(done));
+        wait.await.is_ok()
+    }
+
+    /// Ends the channel after what is queued, whoever else holds this sender.
+    pub fn close(&self) {
+        let _ = self.0.send(Outgoing::Close);
+    }
+}
+
+async fn write_all(
+    mut queue: mpsc::UnboundedReceiver<Outgoing>,
+    mut sink: impl AsyncWrite + Unpin,
+    mut sealer: Option<Sealer>,
+) -> io::Result<()> {
+    let mut next = queue.recv().await;
+    loop {
+        match next.take() {
+            None | Some(Outgoing::Close) => return sink.shutdown().await,
+            Some(Outgoing::Written(done)) => drop(done.send(())),
+            Some(Outgoing::Frames(mut frames)) => {
+                // One write for all that is waiting: over ssh each costs a packet.
+                while next.is_none()
+                    && let Ok(more) = queue.try_recv()
+                {
+                    match more {
+                        Outgoing::Frames(more) => frames.extend(more),
+                        other => next = Some(other),
+                    }
+                }
+                if let Some(sealer) = &mut sealer {
+                    frames = sealer.seal(&frames)?;
+                }
+                sink.write_all(&frames).await?;
+            }
+        }
+        if next.is_none() {
+            next = queue.recv().await;
+        }
+    }
+}
