@@ -45,8 +45,8 @@ const SUBCOMMANDS: &[Subcommand] = &[
     subcommand!("check", check::Args, check::run, "Find the host that would break a job"),
     subcommand!("ps", jobs::PsArgs, jobs::ps, "List running and recent jobs"),
     subcommand!("logs", jobs::LogsArgs, jobs::logs, "Print a job's output"),
-    subcommand!("stacks", jobs::StacksArgs, jobs::stacks, "Show where a job's ranks are"),
-    subcommand!("stop", jobs::StopArgs, jobs::stop, "Stop a job"),
+    subcommand!("stacks", jobs::JobArgs, jobs::stacks, "Show where a job's ranks are"),
+    subcommand!("stop", jobs::JobArgs, jobs::stop, "Stop a job"),
     subcommand!("deploy", deploy::Args, deploy::run, "Start the servers of a deploy file"),
     subcommand!(
         "completions",

@@ -43,6 +43,11 @@ pub fn warn(message: impl Display) {
     say(AnsiColor::Yellow, "warning", message);
 }
 
+/// Prints a remark.
+pub fn note(message: impl Display) {
+    say(AnsiColor::Blue, "launch", message);
+}
+
 fn say(color: AnsiColor, label: &str, message: impl Display) {
     let style = Style::new().fg_color(Some(color.into())).bold();
     let line = format!("{style}{label}:{style:#} {message}\n");

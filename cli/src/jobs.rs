@@ -1,40 +1,123 @@
 //! `launch ps`, `logs`, `stacks` and `stop`.
 
+use std::io::IsTerminal;
+use std::time::{Duration, UNIX_EPOCH};
+
 use launch_plan::Caller;
+use launch_plan::options::{self, Ranks};
 use launch_runner_core::Error;
+use launch_supervisor::Supervision;
+use launch_supervisor::jobs::{Record, State, Store};
+
+use crate::console;
+
+/// How many jobs that have ended are listed without `--all`.
+const RECENT: usize = 10;
 
 /// The arguments of `launch ps`.
 #[derive(clap::Args, Debug)]
-pub struct PsArgs {}
+pub struct PsArgs {
+    /// List every job that has a record
+    #[arg(short, long)]
+    all: bool,
+    /// Print the records as JSON
+    #[arg(long)]
+    json: bool,
+}
 
 /// Runs `launch ps`.
-pub fn ps(_args: PsArgs, _caller: &Caller) -> Result<u8, Error> {
-    Err(Error::usage("`launch ps` is not available yet"))
+pub fn ps(args: PsArgs, caller: &Caller) -> Result<u8, Error> {
+    let records =
+        Store::of_user(&caller.env)?.list().into_iter().map(|record| (record.state(), record));
+    let (over, mut jobs): (Vec<_>, Vec<_>) =
+        records.partition(|(state, _)| matches!(state, State::Ended | State::Lost));
+    jobs.extend(over.into_iter().take(if args.all { usize::MAX } else { RECENT }));
+    if args.json {
+        let described = jobs.iter().map(|(state, record)| {
+            let mut value = serde_json::json!(record);
+            value["state"] = serde_json::json!(state);
+            value
+        });
+        return console::print(format_args!("{:#}\n", described.collect::<serde_json::Value>()))
+            .map(|()| 0);
+    }
+    let mut rows =
+        vec![["ID", "NAME", "STATE", "AGE", "RANKS", "HOSTS", "PROGRAM"].map(String::from)];
+    rows.extend(jobs.into_iter().map(|(state, record)| row(state, record)));
+    console::print(launch_cluster::table::render(&rows)).map(|()| 0)
+}
+
+fn row(state: State, record: Record) -> [String; 7] {
+    let state = match (state, record.exit_code) {
+        (_, Some(code)) => format!("exited {code}"),
+        (State::Elsewhere, _) => format!("on {}", record.head),
+        (other, _) => format!("{other:?}").to_lowercase(),
+    };
+    let began = UNIX_EPOCH + Duration::from_millis(record.started_ms.unsigned_abs());
+    let age = humantime::format_duration(Duration::from_secs(
+        began.elapsed().unwrap_or_default().as_secs(),
+    ));
+    let age = age.to_string().split(' ').next().unwrap_or_default().to_owned();
+    let or_dash = |text: String| {
+        if text.is_empty() { "-".to_owned() } else { text.replace(char::is_control, "?") }
+    };
+    let program = record.program.rsplit('/').next().unwrap_or_default().to_owned();
+    [
+        record.id,
+        record.name.unwrap_or_default(),
+        state,
+        age,
+        record.ranks.to_string(),
+        record.hosts,
+        program,
+    ]
+    .map(or_dash)
 }
 
 /// The arguments of `launch logs`.
 #[derive(clap::Args, Debug)]
-pub struct LogsArgs {}
+pub struct LogsArgs {
+    /// Go on until the job has ended
+    #[arg(short, long)]
+    follow: bool,
+    /// Show only these ranks' output: 0,4-7
+    #[arg(long, value_name = "RANKS", value_parser = options::ranks)]
+    show: Option<Ranks>,
+    #[command(flatten)]
+    job: JobArgs,
+}
 
 /// Runs `launch logs`.
-pub fn logs(_args: LogsArgs, _caller: &Caller) -> Result<u8, Error> {
-    Err(Error::usage("`launch logs` is not available yet"))
+pub fn logs(args: LogsArgs, caller: &Caller) -> Result<u8, Error> {
+    let mut settings = Supervision::default();
+    settings.show = args.show;
+    settings.color = std::io::stdout().is_terminal() && caller.var("NO_COLOR").is_none();
+    args.job.find(caller)?.replay(&settings, args.follow).map(|()| 0)
 }
 
-/// The arguments of `launch stacks`.
+/// The one argument of `launch stacks` and `launch stop`.
 #[derive(clap::Args, Debug)]
-pub struct StacksArgs {}
+pub struct JobArgs {
+    /// A job's name, or the start of its id
+    job: String,
+}
+
+impl JobArgs {
+    fn find(&self, caller: &Caller) -> Result<Record, Error> {
+        Store::of_user(&caller.env)?.find(&self.job)
+    }
+}
 
 /// Runs `launch stacks`.
-pub fn stacks(_args: StacksArgs, _caller: &Caller) -> Result<u8, Error> {
-    Err(Error::usage("`launch stacks` is not available yet"))
+pub fn stacks(args: JobArgs, caller: &Caller) -> Result<u8, Error> {
+    let groups = args.find(caller)?.stacks()?;
+    if groups.is_empty() {
+        console::note("no rank is running");
+    }
+    console::print(groups.iter().map(|group| format!("{group}\n")).collect::<String>()).map(|()| 0)
 }
 
-/// The arguments of `launch stop`.
-#[derive(clap::Args, Debug)]
-pub struct StopArgs {}
-
 /// Runs `launch stop`.
-pub fn stop(_args: StopArgs, _caller: &Caller) -> Result<u8, Error> {
-    Err(Error::usage("`launch stop` is not available yet"))
+pub fn stop(args: JobArgs, caller: &Caller) -> Result<u8, Error> {
+    args.find(caller)?.stop().map(|()| 0)
 }

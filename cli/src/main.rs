@@ -19,6 +19,9 @@ mod supervise;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    if let Some(code) = launch_supervisor::agent::serve_if_asked(launch_cluster::gather) {
+        return code;
+    }
     let mut args = std::env::args_os();
     let invoked_as = args.next().unwrap_or_default();
     match commands::dispatch(&invoked_as, &args.collect::<Vec<_>>()) {

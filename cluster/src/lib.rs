@@ -11,7 +11,7 @@ pub mod hostlist;
 pub mod listing;
 pub mod network;
 mod sysroot;
-mod table;
+pub mod table;
 pub mod text;
 mod tool;
 mod topology;

@@ -5,7 +5,7 @@ pub(crate) const WIDTH: usize = 80;
 const GAP: usize = 2;
 
 /// Aligns `rows`. Where they are too wide, the widest columns are wrapped.
-pub(crate) fn render<const N: usize>(rows: &[[String; N]]) -> String {
+pub fn render<const N: usize>(rows: &[[String; N]]) -> String {
     let mut widths = [0; N];
     for row in rows {
         for (width, cell) in widths.iter_mut().zip(row) {
