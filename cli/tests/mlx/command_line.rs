@@ -74,6 +74,24 @@ fn framework_mlx_takes_backend_devices_and_variables_from_the_hostfile() {
 }
 
 #[test]
+fn one_rank_gets_no_ring() {
+    let outcome = launch("", "mlx --backend ring --env MLX_HOSTFILE=/stale /usr/bin/env").success();
+    let mut variables = outcome.sorted_lines();
+    variables.retain(|line| line.starts_with("MLX_"));
+    assert_eq!(variables, ["MLX_RANK=0"]);
+}
+
+#[test]
+fn ranks_know_the_size_of_the_terminal() {
+    let line = format!("stty cols 91 rows 17; '{LAUNCH}' mlx sh -c 'echo size=$COLUMNS,$LINES'");
+    let mut script = Command::new("script");
+    script.args(["-qec", &line, "/dev/null"]).env_remove("COLUMNS").env_remove("LINES");
+    let home = tempfile::tempdir().unwrap();
+    let outcome = run(script.env("SHELL", "/bin/sh").env("HOME", home.path())).success();
+    assert!(outcome.stdout.contains("size=91,17"), "{outcome}");
+}
+
+#[test]
 fn a_job_that_cannot_work_is_refused_before_it_starts() {
     let uneven =
         r#"[{"ssh": "a", "ips": ["192.0.2.1", "192.0.2.3"]}, {"ssh": "b", "ips": ["192.0.2.2"]}]"#;
