@@ -1,0 +1,76 @@
+//! Slots become devices. The devices are stand-ins: files in a folder, or a mask alone.
+
+use launch_fixtures::run;
+use launch_fixtures::testbed::{Backend, Cluster};
+
+use crate::{Desk, LAUNCH, echo, launch_on, words, write};
+
+fn ranks(desk: &Desk, mask: Option<&str>, options: &str) -> String {
+    let mut command = desk.command(LAUNCH);
+    command.envs(mask.map(|mask| ("CUDA_VISIBLE_DEVICES", mask)));
+    let line = format!("{options} {}", echo("$LOCAL_RANK=${CUDA_VISIBLE_DEVICES-all}"));
+    run(command.args(words(&line))).success().sorted_lines().join(" ")
+}
+
+fn four_gpus() -> Desk {
+    let desk = Desk::new();
+    (0..4).for_each(|gpu| write(desk.path().join(format!("dev/nvidia{gpu}")), ""));
+    desk
+}
+
+#[test]
+fn a_host_gets_a_rank_for_each_device_that_its_mask_leaves() {
+    let desk = four_gpus();
+    assert_eq!(ranks(&desk, None, ""), "0=all 1=all 2=all 3=all");
+    assert_eq!(ranks(&desk, Some("1,3"), ""), "0=1,3 1=1,3");
+    assert_eq!(ranks(&desk, Some(""), ""), "0=");
+    assert_eq!(ranks(&Desk::new(), None, ""), "0=all");
+}
+
+#[test]
+fn chosen_slots_index_into_the_mask() {
+    let desk = four_gpus();
+    assert_eq!(ranks(&desk, None, "--exclude localhost:1,2"), "0=0,3 1=0,3");
+    assert_eq!(ranks(&desk, Some("1,3"), "--include localhost:1"), "0=3");
+    assert_eq!(ranks(&desk, Some("GPU-a1,MIG-b2"), "--exclude localhost:0"), "0=MIG-b2");
+    let beyond = desk.launch("--include localhost:4 true").exits(2);
+    beyond.says("localhost: slot 4 has no device");
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn filters_choose_the_same_ranks_on_every_backend() {
+    let cluster = Cluster::up(2).with_slurm();
+    let report = echo("$RANK:$(hostname):${CUDA_VISIBLE_DEVICES-all}");
+    for backend in Backend::ALL {
+        let ranks = |filter| {
+            let line = format!("--hosts 'node[0-1]:4' --include {filter} {report}");
+            launch_on(&cluster, backend, &line).success().sorted_lines().join(" ")
+        };
+        assert_eq!(ranks("node1:0,2"), "0:node1:0,2 1:node1:0,2", "{backend:?}");
+        if backend == Backend::Ssh {
+            assert_eq!(ranks("node1"), "0:node1:all 1:node1:all 2:node1:all 3:node1:all");
+        }
+    }
+
+    let mut allocation = cluster.on("login");
+    allocation.args(["salloc", "-Q", "-N2", "--ntasks-per-node=4", LAUNCH]);
+    let outcome = run(allocation.args(words(&format!("--include node1:0,2 {report}")))).success();
+    assert_eq!(outcome.sorted_lines(), ["0:node1:0,2", "1:node1:0,2"]);
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn each_host_counts_its_own_devices() {
+    let cluster = Cluster::up(2);
+    for (host, device) in [("node0", "nvidia0"), ("node1", "davinci2"), ("node1", "davinci5")] {
+        write(cluster.file_on(host, &format!("/tmp/root/dev/{device}")), "");
+    }
+    let ranks = |filter| {
+        let report = echo("$RANK:$(hostname):$ASCEND_RT_VISIBLE_DEVICES");
+        let line = format!("--hosts node0,node1 --env LAUNCH_SYSROOT=/tmp/root {filter} {report}");
+        launch_on(&cluster, Backend::Ssh, &line).success().sorted_lines().join(" ")
+    };
+    assert_eq!(ranks(""), "0:node0: 1:node1: 2:node1:");
+    assert_eq!(ranks("--exclude node1:0"), "0:node0: 1:node1:1");
+}
