@@ -2,7 +2,8 @@
 
 use launch_plan::options::RunOptions;
 use launch_plan::{Caller, DryRun, Request, Resolved};
-use launch_runner_core::{Error, Invocation, Start};
+use launch_runner_core::{Error, Invocation};
+use launch_supervisor::Supervisor;
 
 use crate::{caller, console, direct, runners, runtime, supervise};
 
@@ -41,13 +42,14 @@ fn print_plan(prepared: &Resolved) -> Result<(), Error> {
     })
 }
 
-fn invocation(prepared: &Resolved) -> Result<Invocation, Error> {
-    let mut job = prepared.job.clone();
-    if !prepared.request.direct {
-        (job.program, job.args, job.start) =
-            ("launch".into(), vec!["agent".into()], Start::PerHost);
+fn invocation(
+    Resolved { runner, job, planner, request, .. }: &Resolved,
+) -> Result<Invocation, Error> {
+    if request.direct {
+        return runner.get_cmd(job);
     }
-    prepared.runner.get_cmd(&job)
+    let supervisor = Supervisor::new(runner.clone(), job.clone()).planner(planner.clone());
+    supervisor.settings(request.supervision.clone()).invocation()
 }
 
 fn warn(request: &Request, warnings: &[String]) {

@@ -38,11 +38,15 @@ fn commands(desk: &Desk, options: &str, program: &str) -> String {
 
 fn snapshot(name: &str, desk: &Desk, runs: impl IntoIterator<Item = String>) {
     let text = runs.into_iter().collect::<Vec<_>>().join("\n");
-    let text = text.replace(desk.path("").to_str().unwrap(), "[DESK]").replace(LAUNCH, "[LAUNCH]");
+    let binary = std::fs::canonicalize(LAUNCH).unwrap();
+    let text = text.replace(binary.to_str().unwrap(), "[LAUNCH]");
+    let text = text.replace(desk.path("").to_str().unwrap(), "[DESK]");
     let filters = vec![
         (r"/tmp/launch-\w{6}/", "[TEMP]/"),
         (r"LAUNCH_JOB_ID=[0-9a-f]+", "LAUNCH_JOB_ID=[ID]"),
         (r"launch-ssh-\d+", "launch-ssh-[UID]"),
+        (r"LAUNCH_AGENT_FALLBACK=.*? (MV2_\w+|RANK)=", "LAUNCH_AGENT_FALLBACK=[SCRIPT] $1="),
+        (r"is=[0-9a-f]+", "is=[BUILD]"),
         (r"MASTER_PORT=\d{5}", "MASTER_PORT=[PORT]"),
     ];
     insta::with_settings!({ filters => filters, omit_expression => true }, {
@@ -56,7 +60,8 @@ fn check(launcher: &str, accepted: &str, refused: &str) {
     let direct = JOBS.map(|(options, program)| (format!("--direct {options}"), program));
     let arguments = [accepted, refused]
         .map(|words| (format!("--direct --hosts node0:1 --launcher-args '{words}'"), "x"));
-    let jobs = direct.into_iter().chain(arguments);
+    let supervised = [UNEVEN, "--hosts node0"].map(|options| (options.into(), "train.py"));
+    let jobs = direct.into_iter().chain(arguments).chain(supervised);
     snapshot(launcher, &desk, jobs.map(|(options, program)| commands(&desk, &options, program)));
 }
 
@@ -98,4 +103,18 @@ fn mvapich() {
 #[test]
 fn slurm() {
     check("slurm", "--partition gpu --gpus-per-task 1", "--ntasks 3");
+}
+
+#[test]
+fn slurm_from_a_login_node_and_in_an_allocation() {
+    let login = Desk::new().with("LAUNCH_LAUNCHER=slurm");
+    let jobs =
+        ["", "--num-nodes 2 --nproc-per-node 4", "--direct --num-nodes 2 --nproc-per-node 4"];
+    snapshot("slurm_login", &login, jobs.map(|options| commands(&login, options, "x")));
+    let allocation = Desk::new().with(
+        "SLURM_JOB_ID=7 SLURM_JOB_NODELIST=node[0-1] SLURM_NTASKS=3 SLURM_TASKS_PER_NODE=2,1 \
+         SLURM_CPUS_PER_TASK=2 SLURM_JOB_CPUS_PER_NODE=4,2",
+    );
+    let jobs = ["", "--direct", "--mpi"].map(|options| commands(&allocation, options, "x"));
+    snapshot("slurm_allocation", &allocation, jobs);
 }

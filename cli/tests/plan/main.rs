@@ -4,6 +4,8 @@
 mod command_lines;
 mod commands;
 mod direct;
+mod environment;
+mod on_cluster;
 mod placement;
 mod settings;
 
