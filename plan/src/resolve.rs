@@ -106,7 +106,11 @@ fn find_hosts_and_runner(
     }
     let stays_local = match &named {
         Some(runner) => runner.capabilities().local_only,
-        None => !request.hosts.is_empty() && request.hosts.iter().all(|h| is_loopback(&h.name)),
+        None if request.hosts.is_empty() => {
+            let nodes = request.supervision.nodes.as_ref().map_or(1, |nodes| *nodes.end());
+            nodes == 1 && !request.mpi && peers::is_placed(caller)?
+        }
+        None => request.hosts.iter().all(|h| is_loopback(&h.name)),
     };
     let scheduler_job = Source::detect(&caller.env).filter(|_| !stays_local);
     if let Some(source) = &scheduler_job {

@@ -1,7 +1,6 @@
 //! What planning needs to know about the backend and the hosts.
 
-use std::net::IpAddr;
-
+pub(crate) use launch_runner_core::hostlist::is_loopback;
 use launch_runner_core::{Capabilities, Host};
 
 use crate::Caller;
@@ -16,11 +15,6 @@ pub(crate) struct Site {
     pub in_image: bool,
     /// The ranks belong to a Slurm step: the backend's, or the one that the caller is a task of.
     pub in_slurm_step: bool,
-}
-
-/// Whether `name` means the machine that uses it.
-pub(crate) fn is_loopback(name: &str) -> bool {
-    name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 /// Whether `host` is the caller's own machine and account, judged without a look-up.

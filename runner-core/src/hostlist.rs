@@ -1,5 +1,11 @@
 //! Folds host names into the bracket form that Slurm and pdsh print.
 
+/// Whether `name` means the machine that uses it.
+pub fn is_loopback(name: &str) -> bool {
+    name.eq_ignore_ascii_case("localhost")
+        || name.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+}
+
 /// Folds `node3`, `node7`, `node8` and `node9` into `node[3,7-9]`.
 ///
 /// Order and padding are kept, so the result expands to exactly `names`.

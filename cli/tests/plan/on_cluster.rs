@@ -62,6 +62,17 @@ fn every_backend_gives_the_same_environment() {
 
 #[test]
 #[ignore = "needs root and the test cluster"]
+fn with_no_hosts_every_backend_but_slurm_runs_here() {
+    let cluster = Cluster::up(1);
+    for backend in Backend::ALL.into_iter().filter(|backend| *backend != Backend::Slurm) {
+        let mut command = cluster.login(backend);
+        command.args([LAUNCH, "--launcher", backend.launcher(), "--nproc-per-node=2", "--prefix="]);
+        assert_eq!(run(command.arg("hostname")).success().stdout, "login\nlogin\n", "{backend:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
 fn slurms_task_variables_are_those_of_srun() {
     let cluster = Cluster::up(2).with_slurm();
     let in_allocation = |starter: &[&str]| {

@@ -27,6 +27,12 @@ pub fn detect(request: &mut Request, caller: &Caller) -> Result<(), Error> {
     }
 }
 
+/// Whether `srun` or another `launch` has placed the caller, so that its job's other hosts are not
+/// the caller's to use unasked.
+pub(crate) fn is_placed(caller: &Caller) -> Result<bool, Error> {
+    Ok(caller.var_os("LAUNCH_JOB_ID").is_some() || slurm::id_and_tasks(caller)?.is_some())
+}
+
 /// The secret that the instances of a joined job must all hold.
 pub(crate) fn token(caller: &Caller) -> Option<OsString> {
     caller.var_os("LAUNCH_TOKEN").map(Into::into)

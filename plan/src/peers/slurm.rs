@@ -29,14 +29,18 @@ pub(super) struct Step {
     place: u32,
 }
 
+/// The id and the count of tasks of the step that was started to run the caller, if one was.
+pub(super) fn id_and_tasks(caller: &Caller) -> Result<Option<(u32, u32)>, Error> {
+    let Some(tasks) = number::<u32>(caller, "SLURM_STEP_NUM_TASKS")? else { return Ok(None) };
+    let Some(id) = number::<u32>(caller, "SLURM_STEP_ID")? else { return Ok(None) };
+    // Under `srun --pty`, one task is somebody's shell, and the others never run what is typed.
+    let is_shell = id >= FIRST_SPECIAL_STEP || caller.var_os("SLURM_PTY_PORT").is_some();
+    Ok((!is_shell).then_some((id, tasks)))
+}
+
 impl Step {
     pub(super) fn of(caller: &Caller) -> Result<Option<Self>, Error> {
-        let Some(tasks) = number::<u32>(caller, "SLURM_STEP_NUM_TASKS")? else { return Ok(None) };
-        let Some(id) = number::<u32>(caller, "SLURM_STEP_ID")? else { return Ok(None) };
-        // Under `srun --pty`, one task is somebody's shell, and the others never run what is typed.
-        if tasks < 2 || id >= FIRST_SPECIAL_STEP || caller.var_os("SLURM_PTY_PORT").is_some() {
-            return Ok(None);
-        }
+        let Some((id, tasks @ 2..)) = id_and_tasks(caller)? else { return Ok(None) };
         let unusable = |name: &str| {
             Error::usage(format!("{name} does not describe {STARTER} of {tasks} tasks"))
                 .hint("leave srun's variables as they are, or use --join and --num-nodes")

@@ -28,8 +28,8 @@ pub(crate) struct JobPlanner {
     site: Site,
     command: CommandLine,
     interfaces: Interfaces,
-    /// The CPUs that the allocation gives one task.
-    cpus_per_task: Option<u32>,
+    /// The CPUs of the Slurm task that the caller is, where all of a host's ranks share them.
+    shared_cpus: Option<u32>,
 }
 
 impl JobPlanner {
@@ -46,8 +46,9 @@ impl JobPlanner {
             request.frameworks.push(Arc::new(Torch::default()));
         }
         let allocated = caller.var(slurm::CPUS_PER_TASK).and_then(|cpus| cpus.parse().ok());
-        let cpus_per_task = allocated.filter(|_| site.capabilities.scheduler_steps);
-        Self { request, forwarded: forwarding.edits(), site, command, interfaces, cpus_per_task }
+        let is_only_task = site.capabilities.local_only && request.tasks_per_node.is_empty();
+        let shared_cpus = allocated.filter(|_| is_only_task);
+        Self { request, forwarded: forwarding.edits(), site, command, interfaces, shared_cpus }
     }
 
     /// A listed host. One that the backend chose has no name and no slot count.
@@ -75,9 +76,6 @@ impl JobPlanner {
         preparation.ports = 1;
         preparation.check_ports.extend(self.port_to_check());
         preparation.facts.topology = request.bind != Bind::None;
-        if self.site.in_slurm_step {
-            preparation.facts.variables.push(slurm::CPUS_PER_TASK.into());
-        }
         for framework in &request.frameworks {
             framework.prepare(listed_at, self.known_slots(listed_at), &mut preparation);
         }

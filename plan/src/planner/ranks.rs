@@ -22,7 +22,7 @@ pub(crate) struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     pub fn new(planner: &'a JobPlanner, layout: Layout<'a>) -> Self {
         let step = (layout.in_slurm_step && !planner.request.direct)
-            .then(|| Step::new(&layout, planner.cpus_per_task));
+            .then(|| Step::new(&layout, planner.shared_cpus));
         Self { planner, layout, step }
     }
 

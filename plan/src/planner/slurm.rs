@@ -12,12 +12,11 @@ const LONGEST_LIST: usize = 4096;
 /// The variables that describe a whole step.
 pub(super) struct Step {
     variables: Edits,
-    cpus_per_task: Option<u32>,
-    agent_per_rank: bool,
+    shared_cpus: Option<u32>,
 }
 
 impl Step {
-    pub fn new(layout: &Layout<'_>, cpus_per_task: Option<u32>) -> Self {
+    pub fn new(layout: &Layout<'_>, shared_cpus: Option<u32>) -> Self {
         let mut variables = Edits::default();
         for name in ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"] {
             variables.set(name, layout.world_size.to_string());
@@ -35,7 +34,7 @@ impl Step {
         set_list(&mut variables, "SLURM_STEP_TASKS_PER_NODE", &tasks);
         // It would be the agent's.
         variables.unset("SLURM_TASK_PID");
-        Self { variables, cpus_per_task, agent_per_rank: layout.mpi }
+        Self { variables, shared_cpus }
     }
 
     pub fn host_variables(&self, host: &LayoutHost<'_>, index: usize, env: &mut Edits) {
@@ -44,11 +43,8 @@ impl Step {
         let ranks = (host.first_rank..host.first_rank + host.slots).map(|rank| rank.to_string());
         set_list(env, "SLURM_GTIDS", &ranks.collect::<Vec<_>>());
         env.extend(&self.variables);
-        let agents: Option<u32> =
-            host.facts.variables.get(CPUS_PER_TASK).and_then(|n| n.parse().ok());
-        let sharers = if self.agent_per_rank { 1 } else { host.slots.max(1) };
-        if let Some(cpus) = self.cpus_per_task.or(agents.map(|cpus| cpus / sharers)) {
-            env.set(CPUS_PER_TASK, cpus.max(1).to_string());
+        if let Some(cpus) = self.shared_cpus {
+            env.set(CPUS_PER_TASK, (cpus / host.slots.max(1)).max(1).to_string());
         }
     }
 

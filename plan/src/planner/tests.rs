@@ -191,7 +191,7 @@ fn a_bound_rank_is_near_its_device_and_has_a_thread_for_each_cpu() {
 
 #[test]
 fn under_slurm_each_rank_is_a_task_of_its_own() {
-    let ranks = plan("SLURM_CPUS_PER_TASK=3 --launcher slurm --hosts a:2,b:2,c:1");
+    let ranks = plan("--launcher slurm --hosts a:2,b:2,c:1");
     for (name, values) in [
         ("SLURM_PROCID", "0 1 2 3 4"),
         ("SLURM_LOCALID", "0 1 0 1 0"),
@@ -199,12 +199,23 @@ fn under_slurm_each_rank_is_a_task_of_its_own() {
         ("SLURM_NTASKS", "5 5 5 5 5"),
         ("SLURM_NNODES", "3 3 3 3 3"),
         ("SLURM_GTIDS", "0,1 0,1 2,3 2,3 4"),
-        ("SLURM_CPUS_PER_TASK", "3 3 3 3 3"),
         ("TORCHELASTIC_RUN_ID", "- - - - -"),
     ] {
         assert_eq!(ranks.values(name), values, "{name}");
     }
     assert!(ranks.values("SLURM_TASKS_PER_NODE").starts_with("2(x2),1 "));
+}
+
+#[test]
+fn the_only_task_of_a_step_shares_its_own_node_and_cpus() {
+    let task = "SLURM_JOB_ID=7 SLURM_JOB_NODELIST=a,b SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1 \
+                SLURM_PROCID=0 SLURM_CPUS_PER_TASK=8";
+    let ranks = plan(&format!("{task} --nproc-per-node 2"));
+    assert_eq!(ranks.values("SLURM_PROCID"), "0 1");
+    assert_eq!(ranks.values("SLURM_CPUS_PER_TASK"), "4 4");
+    for whole in ["--num-nodes 2", "--launcher slurm", "SLURM_PTY_PORT=1 --nproc-per-node 1"] {
+        assert_eq!(plan(&format!("{task} {whole}")).values("SLURM_NODEID"), "0 1", "{whole}");
+    }
 }
 
 #[test]
