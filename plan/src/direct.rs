@@ -12,7 +12,7 @@ use launch_runner_core::{Error, Job};
 use crate::forward::Forwarding;
 use crate::program::CommandLine;
 use crate::site::Site;
-use crate::{Bind, Caller, Request, Slots, dry_run};
+use crate::{Bind, Caller, Request, Slots};
 
 /// The error for something that only agents can do.
 pub(crate) fn refusal(what: &str) -> Error {
@@ -65,10 +65,7 @@ pub(crate) fn fill(
     job.cwd = Some(caller.path(&command.cwd));
     job.master_addr.clone_from(&request.master_addr);
     job.master_port = request.master_port;
-    let id = match request.dry_run {
-        true => dry_run::JOB_ID.to_owned(),
-        false => format!("{:012x}", RandomState::new().hash_one(()) >> 16),
-    };
+    let id = job.id.get_or_insert_with(|| format!("{:08x}", RandomState::new().hash_one(()) >> 32));
 
     // With no agent to expand an env file on its host, the caller's values stand in.
     let mut environment: Environment = caller.env.clone();
@@ -78,7 +75,7 @@ pub(crate) fn fill(
         }
     }
     let mut edits = request.env.clone();
-    edits.extend(&Torch::variables(&id, site.in_slurm_step));
+    edits.extend(&Torch::variables(id, site.in_slurm_step));
     edits.apply(&mut environment);
     let sent = forwarding.sent.iter().map(|(name, _)| *name).filter(|name| is_variable_name(name));
     let set = edits.iter().filter(|(_, edit)| **edit != Edit::Unset).map(|(name, _)| name);
@@ -88,5 +85,4 @@ pub(crate) fn fill(
         }
     }
     job.withheld.retain(|name| !job.env.contains_key(name));
-    job.id = Some(id);
 }

@@ -11,7 +11,7 @@ use crate::forward::Forwarding;
 use crate::planner::JobPlanner;
 use crate::program::CommandLine;
 use crate::site::{Site, is_here, is_loopback};
-use crate::{Caller, Request, direct, nested, peers, placement};
+use crate::{Caller, Request, direct, dry_run, nested, peers, placement};
 
 /// A request with its backend chosen and its hosts known.
 #[non_exhaustive]
@@ -54,6 +54,7 @@ pub fn resolve(
     job.ssh_port = request.ssh_port;
     job.keep_connections = request.keep_connections;
     job.mpi = request.mpi;
+    job.id = request.dry_run.then(|| dry_run::JOB_ID.to_owned());
     job.validate(&*runner)?;
     if let [host] = job.hosts()
         && capabilities.local_only

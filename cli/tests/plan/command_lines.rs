@@ -43,11 +43,9 @@ fn snapshot(name: &str, desk: &Desk, runs: impl IntoIterator<Item = String>) {
     let text = text.replace(desk.path("").to_str().unwrap(), "[DESK]");
     let filters = vec![
         (r"/tmp/launch-\w{6}/", "[TEMP]/"),
-        (r"LAUNCH_JOB_ID=[0-9a-f]+", "LAUNCH_JOB_ID=[ID]"),
         (r"launch-ssh-\d+", "launch-ssh-[UID]"),
         (r"LAUNCH_AGENT_FALLBACK=.*? (MV2_\w+|RANK)=", "LAUNCH_AGENT_FALLBACK=[SCRIPT] $1="),
         (r"is=[0-9a-f]+", "is=[BUILD]"),
-        (r"MASTER_PORT=\d{5}", "MASTER_PORT=[PORT]"),
     ];
     insta::with_settings!({ filters => filters, omit_expression => true }, {
         insta::assert_snapshot!(name, text);
