@@ -5,10 +5,13 @@ use launch_cluster::network::Interfaces;
 use launch_plan::options::{ClusterOptions, EnvironmentOptions};
 use launch_plan::{Caller, Program, Request, Resolved};
 use launch_runner_core::Error;
-use launch_supervisor::Supervisor;
+use launch_supervisor::{Event, Supervisor};
 
-use crate::supervise::Narrator;
+use crate::supervise::{Narrator, conclude};
 use crate::{console, hosts, run, runtime};
+
+/// How many of the backend's lines are shown without `-v`. They say why it reached no host.
+const BACKEND_LINES: usize = 10;
 
 /// The arguments of `launch check`.
 #[derive(clap::Args, Debug)]
@@ -16,6 +19,9 @@ pub struct Args {
     /// Print all that was measured and found, as JSON
     #[arg(long)]
     json: bool,
+    /// Show all that the backend says
+    #[arg(short, long)]
+    verbose: bool,
     #[command(flatten)]
     cluster: ClusterOptions,
     #[command(flatten)]
@@ -39,10 +45,25 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8, Error> {
     let Resolved { runner, job, planner, request, .. } = resolved;
     request.warnings.iter().for_each(console::warn);
     let mut narrator = Narrator::new(&request);
+    let mut lines_left = if args.verbose { usize::MAX } else { BACKEND_LINES };
+    let observer = move |event| match event {
+        Event::Launcher(line) if lines_left > 0 => {
+            lines_left -= 1;
+            narrator.tell(&Event::Notice(line));
+        }
+        // The table will name it.
+        Event::HostLost(_) => {}
+        event => narrator.tell(&event),
+    };
     let supervisor = Supervisor::new(runner, job).planner(check.planner(planner));
-    let supervisor = supervisor.settings(request.supervision).handle_signals();
-    let survey = runtime::block_on(supervisor.survey(move |event| narrator.tell(&event)))??;
-    let report = check.report(survey);
+    let supervisor = supervisor.settings(request.supervision.clone()).handle_signals();
+    let report = match runtime::block_on(supervisor.survey(observer))? {
+        Ok(survey) => check.report(survey),
+        Err(ending) => {
+            conclude(&ending, &request);
+            return Ok(ending.exit_code);
+        }
+    };
     if args.json {
         console::print(format_args!("{:#}\n", serde_json::json!(report)))?;
     } else {

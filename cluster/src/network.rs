@@ -213,8 +213,11 @@ impl<'a> View<'a> {
         if let Some(address) = own.or_else(|| self.candidates(index).first().copied()) {
             return Ok(Some(address.clone()));
         }
-        let shown = facts.addresses.iter().filter(|address| !needs_zone(address.ip)).take(8);
-        let shown: Vec<_> = shown.map(|a| format!("{} {}", a.interface, a.ip)).collect();
+        let shown = facts.addresses.iter().filter(|address| !needs_zone(address.ip));
+        let mut shown = Vec::from_iter(shown);
+        shown.sort_by_key(|address| address.ip.is_loopback());
+        let shown: Vec<_> =
+            shown.iter().take(8).map(|a| format!("{} {}", a.interface, a.ip)).collect();
         let error = match self.interfaces.is_automatic() {
             true => Error::cluster("no address that another host could reach"),
             false => Error::cluster(format!("no address matches --interface {}", self.interfaces)),

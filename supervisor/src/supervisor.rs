@@ -13,7 +13,7 @@ use crate::head::{Head, Inbox, signals};
 use crate::machine::Machine;
 use crate::output::Console;
 use crate::planner::Plain;
-use crate::{Control, Event, Report, join, os};
+use crate::{Control, Event, Outcome, Report, join, os};
 
 /// Each host of a job in order, with what it knows about itself or why it could not say.
 pub type Survey = Vec<(Host, Result<HostFacts, Error>)>;
@@ -99,24 +99,24 @@ impl Supervisor {
         report
     }
 
-    /// Starts an agent on each host and has it prepare, but starts no rank.
+    /// Starts an agent on each host and has it prepare, but starts no rank. A survey that is
+    /// stopped, or that gets no hosts, ends in a report instead.
     pub async fn survey(
         self,
         observer: impl FnMut(Event) + Send + 'static,
-    ) -> Result<Survey, Error> {
-        let Self { mut setup, mut inbox, .. } = self;
+    ) -> Result<Survey, Report> {
+        let Self { mut setup, mut inbox, handles_signals, .. } = self;
+        let _catching = handles_signals.then(|| signals::catch(inbox.control()));
         setup.settings.log_dir = None;
         let setup = for_a_survey(setup);
-        check(&setup).await?;
-        let console = Console::start(&setup, true, observer)?;
+        let refusal = |error| Report::refusal(&setup.id, error);
+        check(&setup).await.map_err(refusal)?;
+        let console = Console::start(&setup, true, observer).map_err(refusal)?;
         let (report, survey) = lead(setup, &mut inbox, &console, true).await;
         console.finish(&report, &mut inbox).await;
-        match report.error() {
-            Some(error) if survey.iter().all(|(host, _)| host.name.is_empty()) => {
-                Err(error.clone())
-            }
-            _ => Ok(survey),
-        }
+        let is_cancelled = report.attempts.iter().any(|it| it.outcome == Outcome::Cancelled);
+        let has_no_hosts = survey.iter().all(|(host, _)| host.name.is_empty());
+        if is_cancelled || has_no_hosts { Err(report) } else { Ok(survey) }
     }
 }
 
@@ -160,6 +160,8 @@ fn for_a_survey(mut setup: Setup) -> Setup {
     let settings = &mut setup.settings;
     (settings.without_mpi, setup.job.mpi) = (true, false);
     (settings.nodes, settings.last_call) = (Some(1..=u32::MAX), Duration::from_secs(86_400));
+    // Each instance of a joined job knows only its own host.
+    settings.join = None;
     (settings.max_restarts, settings.timeout, settings.hang_timeout) = (0, None, None);
     setup
 }

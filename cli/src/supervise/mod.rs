@@ -12,7 +12,7 @@ use launch_runner_core::{Error, Job, Runner};
 use launch_supervisor::jobs::{self, Detached, Store, Terminal};
 use launch_supervisor::{Event, Supervisor};
 
-pub use self::narrator::Narrator;
+pub use self::narrator::{Narrator, conclude};
 use self::when_ready::WhenReady;
 use crate::{caller, console, runtime};
 
@@ -87,7 +87,7 @@ fn run(
         }
     }))?;
     when_ready.end();
-    narrator::conclude(&report, request);
+    conclude(&report, request);
     if let Some(entry) = &mut *entry.lock().unwrap_or_else(PoisonError::into_inner) {
         entry.close(report.exit_code);
     }

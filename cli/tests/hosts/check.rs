@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use launch_fixtures::testbed::{Backend, Cluster};
-use launch_fixtures::{Outcome, Running, program, run};
+use launch_fixtures::{Outcome, Running, Signal, program, run};
 use serde_json::Value;
 
-use crate::{Desk, launch_on, shell, write};
+use crate::{Desk, LAUNCH, launch_on, shell, write};
 
 /// Each finding as `SEVERITY SUBJECT HOSTS`, and its message.
 fn findings(outcome: &Outcome) -> Vec<(String, String)> {
@@ -41,6 +41,23 @@ fn equal_hosts_are_one_row_on_every_backend() {
     Backend::ALL.into_iter().for_each(|backend| passes(backend, "-H hostfile"));
     passes(Backend::Slurm, "--num-nodes 2");
     cluster.assert_idle();
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn slurm_can_refuse_queue_or_start_a_check() {
+    let cluster = Cluster::up(2).with_slurm();
+    launch_on(&cluster, Backend::Slurm, "check --hosts node0,node9").exits(125).says("node name");
+
+    let later = [LAUNCH, "check", "--launcher=slurm", "--launcher-args=--begin=now+600"];
+    let mut queued = Running::start(cluster.on("login").args(later));
+    queued.wait_for("queued");
+    queued.signal(Signal::INT);
+    assert_eq!(queued.finish().exits(130).stdout, "");
+    cluster.assert_idle();
+
+    let tasks = run(cluster.on("login").args(["srun", "-N2", LAUNCH, "check"])).success();
+    assert_eq!(tasks.stdout.matches("1 host checked").count(), 2, "{tasks}");
 }
 
 /// Equal hosts, each with its own Python, framework, two stand-in GPUs and login script in `/tmp`.

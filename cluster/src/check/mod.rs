@@ -132,7 +132,11 @@ impl Check {
         let mut findings = judge::Findings::default();
         let mut hosts = Vec::new();
         let mut roster = Roster::default();
-        for (place, (host, facts)) in survey.into_iter().enumerate() {
+        for (place, (mut host, facts)) in survey.into_iter().enumerate() {
+            // A host that the scheduler chose has no name until it is ready.
+            if host.name.is_empty() {
+                host.name = format!("host{place}");
+            }
             let seen = facts.and_then(|facts| {
                 let seen = Seen::new(&host, &facts)?;
                 roster.members.push(reach::member(place, &host, facts));

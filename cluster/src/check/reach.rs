@@ -46,7 +46,11 @@ pub(super) fn judge(
     let view = View::new(interfaces, roster);
     let mut owners = HashMap::new();
     for (index, member) in members.iter().enumerate() {
-        match (view.choose(index), &mut hosts[member.listed_at].seen) {
+        // The only host that is ready would not use loopback once the others were.
+        let is_left_alone = members.len() == 1 && hosts.len() > 1;
+        let outward = is_left_alone.then(|| interfaces.outward(&member.facts)).flatten();
+        let chosen = view.choose(index).map(|address| outward.or(address));
+        match (chosen, &mut hosts[member.listed_at].seen) {
             (Ok(Some(address)), Some(seen)) => {
                 owners.insert(address.ip, index);
                 (seen.interface, seen.address) = (Some(address.interface), Some(address.ip));

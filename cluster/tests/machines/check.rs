@@ -112,3 +112,15 @@ fn a_network_that_is_down_is_one_finding() {
     });
     assert_eq!(Vec::from_iter(report.findings.iter().map(|finding| finding.hosts.len())), [32]);
 }
+
+#[test]
+fn a_host_without_a_name_is_numbered_and_the_one_left_keeps_its_network() {
+    let mut facts = HostFacts::default();
+    facts.addresses = addresses("ib0=10.0.0.1/24");
+    let note = json!({"frameworks": {}, "holders": [], "rdma": false});
+    facts.notes.insert("check".into(), note.to_string());
+    let survey = vec![(Host::named("a"), Ok(facts)), (Host::default(), Err(Error::cluster("no")))];
+    let report = json!(Check::default().report(survey));
+    assert_eq!(report["hosts"][0]["interface"], "ib0");
+    assert_eq!(report["findings"][0]["hosts"], json!(["host1"]));
+}
