@@ -148,6 +148,9 @@ fn bad_input_is_refused_before_anything_starts() {
     here(&["absent.yaml"]).exits(2).says("absent.yaml");
     here(&["original.yaml", "--hosts", "a,b"]).exits(2).says("original.yaml:4: `num_nodes` is 4");
     here(&["original.yaml", "--nproc-per-node", "2"]).exits(2).says("--nproc-per-node");
+    let command = |name| here(&["internal_dp.yaml", "--hosts", "a,b,c", "--", name]);
+    command("./absent").exits(127).says("the command ./absent was not found");
+    command("./client.py").exits(126).says("chmod +x");
 }
 
 #[test]
@@ -192,8 +195,9 @@ fn the_pods_of_a_leader_worker_set_form_the_same_service() {
 fn a_killed_decoder_is_named_in_every_pod() {
     let site = Site::new(Cluster::up(3), "internal_dp.yaml");
     site.publish_leader();
-    let mut pods = [0, 1, 2].map(|index| Running::start(&mut site.pod(index)));
-    pods[0].wait_for(":6000");
+    let command = ["--", "sh", "-c", "setsid sh -c 'echo measuring; exec sleep 600' & wait"];
+    let mut pods = [0, 1, 2].map(|index| Running::start(site.pod(index).args(command)));
+    pods[0].wait_for("measuring");
     site.kill("node2", "vllm serve");
     for pod in pods {
         pod.finish().exits(137).says("rank 2 (decoder) on node2 was killed by SIGKILL");
@@ -225,7 +229,8 @@ fn a_server_that_never_gets_healthy_times_out_by_name() {
     site.edit("--data-parallel-address", "--never-healthy");
     let mut command = site.deploy();
     command.args(["--hosts", "node[0-2]", "--health-timeout", "1s"]);
-    run(with_client(&mut command, 0)).exits(124).says("rank 1 (server) on node1 was not healthy");
+    let outcome = run(with_client(&mut command, 0)).exits(124).says("--health-timeout");
+    outcome.says("rank 1 (server) on node1 was not healthy");
     assert_eq!(site.read("answer.json"), "");
     site.0.assert_idle();
 }

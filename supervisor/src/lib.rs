@@ -23,6 +23,7 @@
 //! ```
 
 pub mod agent;
+mod companion;
 mod crew;
 mod event;
 mod head;
@@ -36,6 +37,7 @@ mod report;
 mod supervisor;
 mod wire;
 
+pub use companion::end_child;
 pub use event::{Control, Event, Stream};
 pub use launch_runner_core::Local;
 pub use launch_runner_core::prelude::*;

@@ -19,6 +19,9 @@ pub struct Narrator {
     /// A progress line is on the terminal.
     is_drawn: bool,
     next_remark: Instant,
+    /// When the attempt started, and the hosts that were last said not to be healthy.
+    started: Instant,
+    warming: String,
 }
 
 impl Narrator {
@@ -30,11 +33,16 @@ impl Narrator {
             announces_logs,
             is_drawn: false,
             next_remark: Instant::now() + SLOW_START.0,
+            started: Instant::now(),
+            warming: String::new(),
         }
     }
 
     /// Prints `event`, if it is worth a line.
     pub fn tell(&mut self, event: &Event) {
+        if matches!(event, Event::Started { .. }) {
+            (self.started, self.warming) = (Instant::now(), String::new());
+        }
         let (level, text) = match event {
             _ if self.verbosity < 0 && !matches!(event, Event::Ready(Some(_))) => return,
             Event::Waiting { ready, total, missing, .. } => {
@@ -50,7 +58,17 @@ impl Narrator {
             Event::Started { attempt, hosts, ranks, .. } => {
                 (0, format!("attempt {attempt}: {ranks} ranks on {hosts}"))
             }
-            Event::Warming(hosts) => (0, format!("waiting for {hosts} to become healthy")),
+            Event::Warming(hosts)
+                if *hosts == self.warming && Instant::now() < self.next_remark =>
+            {
+                return;
+            }
+            Event::Warming(hosts) => {
+                (self.warming, self.next_remark) = (hosts.clone(), Instant::now() + SLOW_START.1);
+                let waited = Duration::from_secs(self.started.elapsed().as_secs());
+                let waited = humantime::format_duration(waited);
+                (0, format!("waiting for {hosts} to become healthy ({waited})"))
+            }
             Event::Ready(Some(endpoint)) => (-1, format!("ready at {endpoint}")),
             Event::Exited(exit) => (1, exit.to_string()),
             Event::Stopping { outcome: Outcome::Cancelled, grace, .. } => {

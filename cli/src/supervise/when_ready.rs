@@ -4,12 +4,11 @@ use std::io::IsTerminal;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use launch_plan::Request;
 use launch_runner_core::{Error, ErrorKind};
-use launch_supervisor::{Control, Event};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use launch_supervisor::{Control, Event, end_child};
 
 use crate::{caller, console};
 
@@ -49,16 +48,8 @@ impl WhenReady {
 
     /// Ends the command, if it runs. Its exit code then no longer counts.
     pub fn end(&self) {
-        let Some(mut child) = self.child().take() else { return };
-        let (pid, began) = (Pid::from_child(&child), Instant::now());
-        let _ = kill_process_group(pid, Signal::TERM).or_else(|_| kill_process(pid, Signal::TERM));
-        while matches!(child.try_wait(), Ok(None)) {
-            if began.elapsed() >= self.grace {
-                let _ = kill_process_group(pid, Signal::KILL)
-                    .or_else(|_| kill_process(pid, Signal::KILL));
-            }
-            std::thread::sleep(POLL_INTERVAL);
-        }
+        let child = self.child().take();
+        child.into_iter().for_each(|child| end_child(child, self.grace));
     }
 
     fn start(&self, wanted: &launch_plan::WhenReady, endpoint: &str) -> Result<(), Error> {
@@ -90,7 +81,7 @@ impl WhenReady {
             let mut child = self.child();
             let Some(Ok(status)) = child.as_mut().map(Child::try_wait) else { return };
             if let Some(status) = status {
-                *child = None;
+                child.take().into_iter().for_each(|child| end_child(child, self.grace));
                 let code = status.code().or(status.signal().map(|signal| 128 + signal));
                 return self.control.finish(code.unwrap_or(1) as u8);
             }

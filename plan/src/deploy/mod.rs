@@ -23,14 +23,14 @@ mod words;
 mod yaml;
 
 use std::collections::HashSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use launch_runner_core::Error;
 use launch_runner_core::env::Edits;
 use launch_runner_core::limits::MAX_HOSTS;
+use launch_runner_core::{Error, ErrorKind};
 use sha2::{Digest, Sha256};
 
 use self::fields::{Field, Fields};
@@ -77,6 +77,10 @@ impl Deployment {
         }
         placement::place(&file, self, request, caller)?;
         request.when_ready = self.when_ready(&file)?;
+        let follows = request.supervision.join.as_ref().is_some_and(|join| join.lead != Some(true));
+        if let Some(program) = self.command.first().filter(|_| !follows && !request.dry_run) {
+            check_command(program, caller)?;
+        }
 
         if let Some(limit) = self.health_timeout.or(request.supervision.start_timeout) {
             file.service.patience = limit;
@@ -111,6 +115,25 @@ impl Deployment {
         let digest = Sha256::digest(&self.text);
         digest.iter().take(6).fold("deploy-".to_owned(), |name, byte| format!("{name}{byte:02x}"))
     }
+}
+
+/// A model may load for an hour, which is too long to wait to learn of a typo.
+fn check_command(program: &OsStr, caller: &Caller) -> Result<(), Error> {
+    let search = caller.var_os("PATH").unwrap_or("/usr/bin:/bin".as_ref());
+    if which::which_in(program, Some(search), &caller.cwd).is_ok() {
+        return Ok(());
+    }
+    let (name, is_file) = (program.display(), caller.cwd.join(program).is_file());
+    Err(if is_file && program.as_encoded_bytes().contains(&b'/') {
+        Error::new(ErrorKind::NotExecutable, format!("the command {name} cannot be executed"))
+            .hint("make it executable with `chmod +x`, or name its interpreter before it")
+    } else {
+        let hint = match is_file {
+            true => format!("write ./{name}, or name its interpreter before it"),
+            false => "it runs on this machine: check its name, and PATH".to_owned(),
+        };
+        Error::new(ErrorKind::NotFound, format!("the command {name} was not found")).hint(hint)
+    })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -50,7 +50,11 @@ impl Attempt {
         if let Some(error) = &self.error {
             return error.hint.as_deref();
         }
-        match self.culprit.as_ref()?.signal.as_deref()? {
+        let culprit = self.culprit.as_ref()?;
+        if culprit.problem.is_some() && culprit.code == 124 {
+            return Some("see its output, or raise --health-timeout if it was still loading");
+        }
+        match culprit.signal.as_deref()? {
             "SIGKILL" => Some("the host may have run out of memory: see `dmesg` there"),
             "SIGBUS" => Some("/dev/shm may be full on that host"),
             _ => None,

@@ -1,0 +1,34 @@
+//! Ending a command that the caller runs beside a job.
+
+use std::process::Child;
+use std::time::{Duration, Instant};
+
+use crate::os::{self, signal};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Ends `child`, its descendants and any process group that it leads: with SIGTERM, and with
+/// SIGKILL once it has exited or `grace` has passed. It may have exited already.
+pub fn end_child(mut child: Child, grace: Duration) {
+    let (pid, began) = (child.id().cast_signed(), Instant::now());
+    let mut is_running = || matches!(child.try_wait(), Ok(None));
+    // Listed first, since a child that exits no longer leads to them.
+    let mut family = Vec::new();
+    if is_running() {
+        family = os::descendants(pid, &[pid]);
+        signal::send(pid, libc::SIGTERM);
+        for process in &family {
+            signal::send(process.pid, libc::SIGTERM);
+        }
+    }
+    while is_running() && began.elapsed() < grace {
+        std::thread::sleep(POLL_INTERVAL);
+    }
+    if is_running() {
+        family.extend(os::descendants(pid, &[pid]));
+    }
+    os::kill_if_same(&family);
+    signal::send(-pid, libc::SIGKILL);
+    let _ = child.kill();
+    let _ = child.wait();
+}
