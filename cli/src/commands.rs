@@ -105,8 +105,7 @@ impl Subcommand {
 fn top() -> Command {
     let command = RUN.command();
     let heading = *command.get_styles().get_header();
-    let own = SUBCOMMANDS.iter().map(|sub| sub.name).filter(|name| !name.contains(' '));
-    let own = own.collect::<Vec<_>>().join(", ");
+    let own = SUBCOMMANDS.iter().map(|sub| sub.name).collect::<Vec<_>>().join(", ");
     let dialects = DIALECTS.iter().map(|dialect| dialect.name).collect::<Vec<_>>().join(", ");
     command
         .name("launch")

@@ -40,9 +40,13 @@ fn three_hosts_all_reduce_under_slurm() {
 #[ignore = "needs root and the test cluster"]
 fn the_mpi_backend_all_reduces() {
     let cluster = Cluster::up(2);
-    for backend in [Backend::OpenMpi4, Backend::OpenMpi5] {
+    for (backend, hosts) in [
+        (Backend::OpenMpi4, "--hosts=node0,node1"),
+        (Backend::OpenMpi4, "--repeat-hosts=2"),
+        (Backend::OpenMpi5, "--hosts=node0,node1"),
+    ] {
         let mut command = cluster.login(backend);
-        command.args([LAUNCH, "mlx", "--backend", "mpi", "--hosts", "node0,node1", "--python"]);
+        command.args([LAUNCH, "mlx", "--backend", "mpi", hosts, "--python"]);
         command.arg(Python::Mlx.path()).arg(program("clients/mlx_allreduce.py")).arg("mpi");
         summed(run(&mut command), 2);
     }
