@@ -1,7 +1,8 @@
 //! Pairs the ranks of a layout with the entries of a hostfile.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
+
+use launch_runner_core::hostlist::is_loopback;
 
 use super::Peer;
 use crate::{Layout, LayoutHost};
@@ -44,8 +45,4 @@ pub(super) fn in_order<'a>(layout: &'a Layout<'a>, peers: &'a [Peer]) -> Vec<Ran
     }
     ranks.sort_by_key(|rank| rank.entry.unwrap_or(usize::MAX));
     ranks
-}
-
-fn is_loopback(address: &str) -> bool {
-    address.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
