@@ -53,10 +53,10 @@ impl Narrator {
             Event::Queued => (0, "the job is queued, and starts when it gets its hosts".to_owned()),
             Event::Joining => (1, "looking for the other hosts".to_owned()),
             Event::Started { attempt: 0, hosts, ranks, .. } => {
-                (1, format!("started {ranks} ranks on {hosts}"))
+                (1, format!("started {} on {hosts}", count(*ranks)))
             }
             Event::Started { attempt, hosts, ranks, .. } => {
-                (0, format!("attempt {attempt}: {ranks} ranks on {hosts}"))
+                (0, format!("attempt {attempt}: {} on {hosts}", count(*ranks)))
             }
             Event::Warming(hosts)
                 if *hosts == self.warming && Instant::now() < self.next_remark =>
@@ -127,6 +127,10 @@ impl Drop for Narrator {
     fn drop(&mut self) {
         self.erase();
     }
+}
+
+fn count(ranks: u32) -> String {
+    format!("{ranks} rank{}", if ranks == 1 { "" } else { "s" })
 }
 
 /// Prints the lines that end a job.

@@ -83,13 +83,7 @@ impl Session {
             chores: Chores::new(signal_sink),
             scratch,
             gather,
-            terms: Terms {
-                grace: Duration::ZERO,
-                host_timeout: minute,
-                window: 0,
-                scheduled: false,
-                stack_hook: false,
-            },
+            terms: Terms { host_timeout: minute, ..Terms::default() },
             copy: copy::Receiver::default(),
             ports: None,
             surroundings: Surroundings::default(),
@@ -106,7 +100,7 @@ impl Session {
 
     /// Serves until the head has gone or said to, and no process is left.
     pub fn run(mut self) -> io::Result<()> {
-        self.tell(News::Hello { clock_ms: os::wall_clock_ms() });
+        self.tell(News::Hello { hostname: os::hostname(), clock_ms: os::wall_clock_ms() });
         loop {
             self.send_news();
             if self.channel.is_none() && self.stop.is_none() {

@@ -29,7 +29,7 @@ pub struct Stop {
     began: Instant,
     kill_at: Instant,
     scheduled: bool,
-    /// The helpers that have had SIGTERM, and when the first did.
+    /// The helpers that need no SIGTERM any more, and when the first had it.
     told: HashSet<i32>,
     swept_at: Option<Instant>,
 }
@@ -68,7 +68,9 @@ impl Stop {
         for process in processes.iter_mut().filter(|process| process.stage >= self.stage) {
             if process.running && process.asked_at.is_none() && !hold && self.is_due(process, now) {
                 process.asked_at = Some(now);
-                process.principals = tree::signal_rank(process.pid, &all, libc::SIGTERM);
+                let wrapped = tree::signal_rank(process.pid, &all, libc::SIGTERM);
+                process.principals = wrapped.principals;
+                self.told.extend(wrapped.downstream);
                 signal::send(-process.pid, libc::SIGCONT);
             }
             process.principals.retain(|&pid| all.iter().any(|live| live.pid == pid));

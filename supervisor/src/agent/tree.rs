@@ -4,19 +4,28 @@ use rustix::process::{WaitId, WaitIdOptions, WaitOptions, wait, waitid};
 
 use crate::os::{Process, signal};
 
-/// Sends `number` to a rank. If the rank is a wrapper shell, that means the programs it is running
-/// but not their helpers. Gives the ids of those programs.
-pub fn signal_rank(rank: i32, tree: &[Process], number: i32) -> Vec<i32> {
-    let mut principals = Vec::new();
-    match tree.iter().find(|process| process.pid == rank) {
-        Some(shell) if shell.is_shell() => through_shell(shell, tree, number, &mut principals),
-        _ => drop(signal::send(rank, number)),
-    }
-    principals
+/// What a rank that is a wrapper shell is running.
+#[derive(Default)]
+pub struct Wrapped {
+    pub principals: Vec<i32>,
+    /// The `tee` of a pipeline, which ends by itself after it has taken the last output.
+    pub downstream: Vec<i32>,
 }
 
-fn through_shell(shell: &Process, tree: &[Process], number: i32, principals: &mut Vec<i32>) {
+/// Sends `number` to a rank. If the rank is a wrapper shell, that means the programs it is running
+/// but not their helpers.
+pub fn signal_rank(rank: i32, tree: &[Process], number: i32) -> Wrapped {
+    let mut wrapped = Wrapped::default();
+    match tree.iter().find(|process| process.pid == rank) {
+        Some(shell) if shell.is_shell() => through_shell(shell, tree, number, &mut wrapped),
+        _ => drop(signal::send(rank, number)),
+    }
+    wrapped
+}
+
+fn through_shell(shell: &Process, tree: &[Process], number: i32, wrapped: &mut Wrapped) {
     let children: Vec<_> = tree.iter().filter(|child| child.parent == shell.pid).collect();
+    let own_input = shell.input_pipe();
     // A signal that only informs must not kill a wrapper that has no trap for it.
     let informs = number != libc::SIGTERM;
     if !informs || shell.catches(number) {
@@ -25,17 +34,19 @@ fn through_shell(shell: &Process, tree: &[Process], number: i32, principals: &mu
     for child in children {
         // A shell starts a background job with SIGQUIT ignored. Its trap passes the signal on.
         let forwarded = shell.catches(number) && child.ignores(libc::SIGQUIT);
-        // The `tee` of a pipeline ends by itself, after it has taken the last output.
-        let downstream = child.input_pipe().is_some_and(|pipe| Some(pipe) != shell.input_pipe());
+        if child.input_pipe().is_some_and(|pipe| Some(pipe) != own_input) {
+            wrapped.downstream.push(child.pid);
+            continue;
+        }
         if child.ignores(number) {
             continue;
         }
-        principals.push(child.pid);
-        if forwarded || downstream {
+        wrapped.principals.push(child.pid);
+        if forwarded {
             continue;
         }
         if child.is_shell() {
-            through_shell(child, tree, number, principals);
+            through_shell(child, tree, number, wrapped);
         } else if !informs || child.catches(number) || !shell.catches(number) {
             signal::send(child.pid, number);
         }

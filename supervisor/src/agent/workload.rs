@@ -18,6 +18,7 @@ use super::prepare::Surroundings;
 use super::process::{Process, cannot_write};
 use super::scratch::Scratch;
 use crate::Stream;
+use crate::report::traceback;
 use crate::wire::News;
 
 pub const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
@@ -31,6 +32,7 @@ pub struct Workload {
     pub news: Vec<News>,
     /// Whether anything was read that the head will not see.
     pub wrote_unseen: bool,
+    pub watches_for_aborts: bool,
     waiting: Vec<(u32, ProcessSpec)>,
     readers: Vec<u32>,
     /// The workers and services that have not succeeded.
@@ -160,7 +162,21 @@ impl Workload {
         self.wrote_unseen |= bytes.is_empty() && source.descriptor().is_some();
         self.news.extend(source.warnings.drain(..).map(News::Warning));
         self.pass_on(at, pipe, bytes);
+        if self.watches_for_aborts && STREAMS[pipe] == Stream::Stderr {
+            self.report_an_abort(at, now);
+        }
         true
+    }
+
+    /// A rank of the MPICH family that aborts never exits: it says so, and waits to be killed.
+    fn report_an_abort(&mut self, at: usize, now: Instant) {
+        let process = &self.processes[at];
+        if let Some(code) = traceback::abort_code(&process.pipes[1].tail()) {
+            let mut ended =
+                process.failure(now, Some(format!("called MPI_Abort with code {code}")));
+            (ended.exit.code, self.watches_for_aborts) = ((code as u8).max(1), false);
+            self.news.push(News::Ended(Box::new(ended)));
+        }
     }
 
     /// Sends the start of a line that has waited long enough.

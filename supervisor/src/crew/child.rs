@@ -1,7 +1,7 @@
 //! One command of a backend, as a process.
 
 use std::process::{ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use launch_runner_core::{Command, Error};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -12,10 +12,9 @@ use super::binary;
 use crate::os::{self, signal};
 
 const LONGEST_LINE: u64 = 16 << 10;
-/// How long a launcher gets to act on each SIGTERM, which is when Slurm gives an allocation back.
-const PATIENCE_WITH_SIGTERM: Duration = Duration::from_secs(1);
+const PATIENCE_WITH_A_SIGNAL: Duration = Duration::from_secs(1);
 
-/// Dropped while it runs, it is killed with all that it has started on this machine.
+/// Dropped while it runs, it is told to end.
 pub struct Child(tokio::process::Child);
 
 pub struct Streams {
@@ -63,10 +62,14 @@ impl Child {
         let pid = self.0.id()?.cast_signed();
         // Launchers put their ssh clients in other groups, and leave them when they are ended.
         let family = os::descendants(pid, &[pid]);
-        for number in [libc::SIGTERM, libc::SIGTERM, libc::SIGKILL] {
-            signal::send(-pid, number);
-            if timeout(PATIENCE_WITH_SIGTERM, self.wait()).await.is_ok() {
-                break;
+        signal::send(-pid, libc::SIGTERM);
+        if timeout(PATIENCE_WITH_A_SIGNAL, self.wait()).await.is_err() {
+            // Not its group: srun has a child that gives the allocation back when it is killed.
+            signal::send(pid, libc::SIGKILL);
+            let _ = timeout(PATIENCE_WITH_A_SIGNAL, self.wait()).await;
+            let deadline = Instant::now() + PATIENCE_WITH_A_SIGNAL;
+            while signal::send(-pid, 0) && Instant::now() < deadline {
+                tokio::time::sleep(PATIENCE_WITH_A_SIGNAL / 50).await;
             }
         }
         os::kill_if_same(&others(family));
@@ -77,8 +80,7 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         if let Some(pid) = self.0.id().map(u32::cast_signed) {
-            os::kill_if_same(&others(os::descendants(pid, &[pid])));
-            signal::send(-pid, libc::SIGKILL);
+            signal::send(-pid, libc::SIGTERM);
         }
     }
 }

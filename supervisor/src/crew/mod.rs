@@ -164,7 +164,7 @@ impl Crew {
                 self.console.write(Chunk { source, stream, bytes, last, credit });
                 return Some(Cue::Wrote(agent));
             }
-            News::Hello { clock_ms } => {
+            News::Hello { clock_ms, .. } => {
                 post.clock_ahead_ms = clock_ms.saturating_sub(os::wall_clock_ms())
             }
             News::Ready { facts, context, slots } => {

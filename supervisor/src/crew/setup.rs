@@ -93,6 +93,7 @@ impl Setup {
             host_timeout: settings.host_timeout,
             window: (OUTPUT_IN_FLIGHT / agents.max(1)).clamp(WINDOWS.0, WINDOWS.1) as u32,
             scheduled: settings.under_scheduler || self.runner.capabilities().scheduler_steps,
+            wired: self.start() != Start::PerHost,
             stack_hook: settings.stack_hook || settings.hang_timeout.is_some(),
         }
     }

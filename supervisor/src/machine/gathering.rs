@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use launch_runner_core::Error;
 
-use super::pool::State;
+use super::pool::{Pool, State};
 use super::{Supply, Time, World, earliest, verdict};
 use crate::report::text;
 use crate::{Attempt, Event};
@@ -19,6 +19,8 @@ pub struct Gathering {
     /// Why hosts have dropped out.
     pub troubles: Vec<(usize, Error)>,
     min: usize,
+    /// The hosts of the last attempt, which keep their places if the size stays.
+    previous: Vec<usize>,
     /// How long to wait for better hosts, or more, once there are enough.
     last_call: Duration,
     call_ends: Option<Time>,
@@ -45,8 +47,8 @@ impl Gathering {
     }
 
     /// The gathering after `attempt`, unless too few hosts are left.
-    pub fn again(world: &mut World, attempt: &Attempt) -> Option<Self> {
-        let mut gathering = Self::new(world, Duration::ZERO);
+    pub fn again(world: &mut World, attempt: &Attempt, previous: Vec<usize>) -> Option<Self> {
+        let mut gathering = Self { previous, ..Self::new(world, Duration::ZERO) };
         let (min, pool) = (world.rules.min, &world.pool);
         let (mut hosts, lost) = (
             pool.in_state(&[State::Ready, State::Unused]),
@@ -80,6 +82,7 @@ impl Gathering {
         Self {
             troubles: Vec::new(),
             min: world.rules.min,
+            previous: Vec::new(),
             last_call,
             call_ends: None,
             limit: Some(world.now + world.rules.start_timeout),
@@ -156,17 +159,13 @@ impl Gathering {
     fn choose(&mut self, world: &mut World) -> Gathered {
         let mut hosts = world.pool.in_state(&[State::Ready]);
         if world.rules.supply == Supply::Joining {
-            let known = &world.pool.hosts;
-            // The head's own instance is host 0.
-            let key = |&host: &usize| (host > 0, known[host].name.len(), &known[host].name);
-            hosts.sort_by_key(key);
-            let (mut placed, mut free): (Vec<_>, Vec<_>) =
-                hosts.iter().partition(|&&host| known[host].place.is_some());
-            placed.sort_by_key(|&host: &usize| known[host].place);
-            for host in placed {
-                free.insert(free.len().min(known[host].place.unwrap_or(0) as usize), host);
-            }
-            hosts = free;
+            hosts = in_joining_order(hosts, &world.pool);
+        }
+        // MPI's own ranks follow the order of the launch, and node ranks are the user's choice.
+        let is_fixed = world.rules.supply == Supply::Wired
+            || hosts.iter().any(|&host| world.pool.hosts[host].place.is_some());
+        if !is_fixed && hosts.len().min(world.rules.max) == self.previous.len() {
+            hosts = in_the_places_of(&self.previous, &hosts);
         }
         hosts.truncate(world.rules.max);
         if let Some(ranks) =
@@ -204,6 +203,29 @@ impl Gathering {
         }
         Error::cluster(message).hint(hint)
     }
+}
+
+/// Those with a node rank at it, and around them the head's own instance and the rest by name.
+fn in_joining_order(mut hosts: Vec<usize>, pool: &Pool) -> Vec<usize> {
+    let known = &pool.hosts;
+    hosts.sort_by_key(|&host| {
+        (known[host].place, host > 0, known[host].name.len(), &known[host].name)
+    });
+    for host in hosts.split_off(hosts.partition_point(|&host| known[host].place.is_none())) {
+        hosts.insert(hosts.len().min(known[host].place.unwrap_or(0) as usize), host);
+    }
+    hosts
+}
+
+/// `previous`, with one of the other `ready` hosts in the place of each that is not ready.
+fn in_the_places_of(previous: &[usize], ready: &[usize]) -> Vec<usize> {
+    let (was, is): (HashSet<_>, HashSet<_>) = (previous.iter().collect(), ready.iter().collect());
+    let mut spares = ready.iter().filter(|host| !was.contains(host));
+    previous
+        .iter()
+        .filter_map(|host| if is.contains(host) { Some(host) } else { spares.next() })
+        .copied()
+        .collect()
 }
 
 /// Whether waiting could not change the hosts of the attempt.

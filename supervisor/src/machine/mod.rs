@@ -271,7 +271,8 @@ impl Machine {
         let in_attempt = self.is_in_attempt(host);
         let World { rules, pool, .. } = &mut self.world;
         match (news, &mut self.phase) {
-            (News::Ready { facts, slots, .. }, _) => pool.prepared(host, slots, &facts.hostname),
+            (News::Hello { hostname, .. }, _) => pool.name(host, hostname),
+            (News::Ready { slots, .. }, _) => pool.prepared(host, slots),
             (News::Finished(code), _) => self.end(Outcome::Finished, code),
             (News::Cancelled(signal), _) => {
                 let can_be_spared = !in_attempt || pool.ready > rules.min && rules.is_elastic();
@@ -411,7 +412,7 @@ impl Machine {
                     return false;
                 };
                 let hosts = std::mem::take(&mut run.hosts);
-                self.follow(attempt, at_fault, &hosts);
+                self.follow(attempt, at_fault, hosts);
             }
             Phase::Over => return false,
         }
@@ -436,7 +437,7 @@ impl Machine {
     }
 
     /// Decides what comes after an attempt on `hosts`.
-    fn follow(&mut self, attempt: Attempt, at_fault: Option<usize>, hosts: &[usize]) {
+    fn follow(&mut self, attempt: Attempt, at_fault: Option<usize>, hosts: Vec<usize>) {
         let world = &mut self.world;
         let shrinks = world.rules.is_elastic() && world.pool.usable() >= world.rules.min;
         let has_restarts = self.restarts < world.rules.max_restarts;
@@ -462,12 +463,12 @@ impl Machine {
                 world.pool.set_state(host, State::Barred);
             }
         }
-        for &host in hosts {
+        for &host in &hosts {
             if world.pool.hosts[host].state != State::Ready {
                 world.dismiss(host);
             }
         }
-        match Gathering::again(world, &attempt) {
+        match Gathering::again(world, &attempt, hosts) {
             Some(gathering) => self.phase = Phase::Gathering(gathering),
             None => self.conclude(None),
         }

@@ -143,13 +143,16 @@ impl Pool {
         }
     }
 
-    pub(super) fn prepared(&mut self, host: usize, slots: u32, own_name: &str) {
+    pub(super) fn name(&mut self, host: usize, own_name: String) {
+        if self.hosts[host].anonymous {
+            self.hosts[host].name = own_name;
+        }
+    }
+
+    pub(super) fn prepared(&mut self, host: usize, slots: u32) {
         let known = &mut self.hosts[host];
         if known.state == State::Coming {
             (known.prepared, known.slots) = (true, slots);
-            if known.anonymous {
-                own_name.clone_into(&mut known.name);
-            }
             self.promote(host);
         }
     }

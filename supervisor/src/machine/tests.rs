@@ -247,7 +247,7 @@ fn a_spare_takes_a_silent_hosts_place_once_its_ranks_must_have_gone() {
     it.pass(11 * SECOND);
     assert_eq!(it.begun, [[0, 1]]);
     it.pass(3 * SECOND);
-    assert_eq!(it.begun, [[0, 1], [1, 2]]);
+    assert_eq!(it.begun, [[0, 1], [2, 1]]);
 }
 
 #[test]

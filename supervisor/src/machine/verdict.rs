@@ -73,8 +73,12 @@ impl Evidence {
         }
         attempt.seconds = (world.now - began).as_secs_f64();
         (attempt.followers, attempt.stopped) = (blame.followers, blame.stopped);
-        attempt.followers.sort_unstable();
-        attempt.stopped.sort_unstable();
+        // A culprit that did not exit by itself has ended twice.
+        let culprit = attempt.culprit.as_ref().and_then(|culprit| culprit.rank);
+        for others in [&mut attempt.followers, &mut attempt.stopped] {
+            others.retain(|rank| Some(*rank) != culprit);
+            others.sort_unstable();
+        }
         (attempt, at_fault)
     }
 }

@@ -60,6 +60,12 @@ pub fn tells_of_broken_connection(words: &str) -> bool {
     })
 }
 
+/// The code in `application called MPI_Abort(MPI_COMM_WORLD, 7)`.
+pub fn abort_code(output: &str) -> Option<i32> {
+    let arguments = output.split_once("application called MPI_Abort(")?.1.split_once(')')?.0;
+    arguments.rsplit_once(", ")?.1.parse().ok()
+}
+
 /// The lines as a terminal would leave them, less the `[rank3]: ` that PyTorch puts before each.
 fn visible_lines(output: &str) -> Vec<&str> {
     let visible = output.lines().filter_map(|line| line.rsplit('\r').find(|part| !part.is_empty()));

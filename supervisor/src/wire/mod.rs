@@ -71,6 +71,7 @@ pub enum Order {
 pub enum News {
     /// Always the first.
     Hello {
+        hostname: String,
         clock_ms: i64,
     },
     /// The head fills in `slots`.
@@ -120,7 +121,7 @@ pub enum News {
 }
 
 /// The settings that an agent needs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     pub grace: Duration,
     pub host_timeout: Duration,
@@ -128,6 +129,8 @@ pub struct Terms {
     pub window: u32,
     /// A scheduler may signal the ranks itself.
     pub scheduled: bool,
+    /// The ranks hold MPI wiring.
+    pub wired: bool,
     pub stack_hook: bool,
 }
 

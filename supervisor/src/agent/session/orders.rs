@@ -108,6 +108,7 @@ impl Session {
         if work.plan.processes.len() > MANY_PROCESSES {
             os::raise_file_limit();
         }
+        self.workload.watches_for_aborts = self.terms.wired;
         self.workload.load(work.plan, work.readers, &self.surroundings)?;
         self.advance(0)
     }
