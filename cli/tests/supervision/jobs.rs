@@ -1,0 +1,96 @@
+//! Detached jobs, and `ps`, `logs`, `stacks` and `stop`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use launch_fixtures::testbed::Backend;
+use launch_fixtures::{Running, Signal, run, wait_until};
+use serde_json::Value;
+
+use crate::LAUNCH;
+use crate::site::Site;
+
+const TRAINER: &str = "import os, time\n\
+    def astray(): time.sleep(1000)\n\
+    def waiting(): time.sleep(1000)\n\
+    print('up')\n\
+    while not os.path.exists('go'): time.sleep(0.01)\n\
+    print('on')\n\
+    astray() if os.environ['RANK'] == '1' else waiting()\n";
+
+fn listed(site: &Site) -> Vec<Value> {
+    serde_json::from_str(&run(&mut site.bare("ps --json")).success().stdout).unwrap()
+}
+
+fn work_on_the_job_named_big(site: &Site) {
+    let mut logs = Running::start(&mut site.bare("logs -f --show 1 big"));
+    logs.wait_for(":1] up");
+    site.write("go", "");
+    logs.wait_for(":1] on");
+    let id = listed(site)[0]["id"].as_str().unwrap().to_owned();
+    let table = run(&mut site.bare("ps")).success().stdout;
+    assert!(table.contains(&format!("{id}  big   running")), "{table}");
+
+    wait_until("the odd rank to come first", || {
+        let stacks = run(&mut site.bare(&format!("stacks {}", &id[..4]))).success().stdout;
+        stacks.starts_with("rank 1 on")
+            && stacks.contains("astray")
+            && stacks.contains("\nranks 0,2 on")
+    });
+    run(&mut site.bare("stop big")).success();
+    assert_eq!(logs.finish().success().says("stopped by SIGTERM").stdout.lines().count(), 2);
+    assert_eq!(listed(site)[0]["exit_code"], 143);
+    assert_eq!(run(&mut site.bare("logs big")).success().stdout.lines().count(), 6);
+    run(&mut site.bare("stop big")).exits(2).says("is not running");
+    site.assert_idle();
+}
+
+#[test]
+fn a_detached_job_can_be_listed_followed_examined_and_stopped() {
+    let site = Site::here();
+    site.write("train.py", TRAINER);
+    let mut launch =
+        site.launch("--detach --name big --nproc-per-node 3 --env KEY=secret train.py secret");
+    let id = run(launch.env("PATH", std::env::var_os("PATH").unwrap())).success().stdout;
+    let folder = site.path(".local/state/launch/jobs").join(id.trim());
+    assert_eq!(fs::metadata(&folder).unwrap().permissions().mode() & 0o777, 0o700);
+    assert!(!fs::read_to_string(folder.join("record.json")).unwrap().contains("secret"));
+    work_on_the_job_named_big(&site);
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn a_detached_job_outlives_its_terminal() {
+    let site = Site::up(Backend::Ssh, 2);
+    site.write("train.py", TRAINER);
+    let line = format!(
+        "{LAUNCH} --detach --name big --hosts node0:2,node1:1 train.py; touch back; sleep 1000"
+    );
+    let tmux = |words: &[&str]| {
+        run(site.command("tmux").args(["-S", "/tmp/terminal"]).args(words)).success()
+    };
+    tmux(&["new-session", "-d", &line]);
+    wait_until("launch to return", || site.path("back").exists());
+    tmux(&["kill-server"]);
+    work_on_the_job_named_big(&site);
+}
+
+#[test]
+fn a_job_that_cannot_start_says_so_and_does_not_detach() {
+    let outcome =
+        run(&mut Site::here().launch("--detach ./absent")).exits(127).says("absent does not exist");
+    assert_eq!(outcome.stdout, "");
+}
+
+#[test]
+fn the_record_of_a_killed_head_leads_nowhere() {
+    let site = Site::here();
+    let mut job = site.start("--name doomed", "echo up; exec sleep 1000");
+    job.wait_for("up");
+    job.signal(Signal::KILL);
+    job.finish();
+    assert_eq!(listed(&site)[0]["state"], "lost");
+    run(&mut site.bare("stop doomed")).exits(2).says("is not running");
+    run(&mut site.bare("logs doomed")).exits(2).says("has no logs");
+    run(&mut site.bare("stop nobody")).exits(2).says("launch ps");
+}

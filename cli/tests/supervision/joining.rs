@@ -1,0 +1,176 @@
+//! Instances that something else has started form one job.
+
+use std::net::TcpListener;
+use std::process::Command;
+
+use launch_fixtures::testbed::Backend;
+use launch_fixtures::{Running, Signal, run};
+
+use crate::LAUNCH;
+use crate::site::{Site, words};
+
+/// Instances on this machine, which meet at a port of their own.
+struct Meeting {
+    site: Site,
+    address: String,
+}
+
+impl Meeting {
+    fn new() -> Self {
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        Self { site: Site::here(), address }
+    }
+
+    fn command(&self, options: &str, script: &str) -> Command {
+        let mut launch =
+            self.site.launch(&format!("--join {} --prefix '' {options}", self.address));
+        launch.args(["sh", "-c", script]);
+        launch
+    }
+
+    fn start(&self, options: &str, script: &str) -> Running {
+        Running::start(&mut self.command(options, script))
+    }
+
+    /// Starts the first instance, and waits until it is the head.
+    fn lead(&self, command: &mut Command) -> Running {
+        let head = Running::start(command);
+        launch_fixtures::wait_until("the head", || {
+            std::net::TcpStream::connect(&self.address).is_ok()
+        });
+        head
+    }
+}
+
+fn on(site: &Site, host: &str, line: &str, script: &str) -> Running {
+    Running::start(site.cluster().on(host).arg(LAUNCH).args(words(line)).args(["sh", "-c", script]))
+}
+
+#[test]
+fn each_runs_its_own_command_at_its_own_node_rank() {
+    let meeting = Meeting::new();
+    let instance = |place: u32, slots: u32| {
+        let options = format!(
+            "--num-nodes 3 --node-rank {place} --nproc-per-node {slots} --env OWN=v{place}"
+        );
+        meeting.start(&options, &format!("echo {place} $OWN $RANK/$WORLD_SIZE $NODE_RANK"))
+    };
+    let outcomes = [instance(2, 1), instance(1, 2), instance(0, 1)].map(|it| it.finish().success());
+    assert_eq!(outcomes[0].sorted_lines(), ["2 v2 3/4 2"]);
+    assert_eq!(outcomes[1].sorted_lines(), ["1 v1 1/4 1", "1 v1 2/4 1"]);
+    assert_eq!(outcomes[2].sorted_lines(), ["0 v0 0/4 0"]);
+}
+
+#[test]
+fn a_failure_anywhere_restarts_all_and_then_ends_all_with_its_code() {
+    let meeting = Meeting::new();
+    let script = "echo $LAUNCH_ATTEMPT; touch $RANK-$LAUNCH_ATTEMPT; [ $RANK = 1 ] || exec sleep 1000; \
+        until [ -e 0-$LAUNCH_ATTEMPT ]; do sleep 0.01; done; exit 7";
+    for instance in [0, 1].map(|_| meeting.start("--num-nodes 2 --max-restarts 1", script)) {
+        assert_eq!(instance.finish().exits(7).says("rank 1 on").stdout, "0\n1\n");
+    }
+    meeting.site.assert_idle();
+}
+
+#[test]
+fn a_duplicate_node_rank_or_another_size_is_named_at_once() {
+    for (options, complaint) in [
+        ("--num-nodes 2 --node-rank 0", "both have node rank 0"),
+        ("--num-nodes 3 --node-rank 1", "to have 3 hosts, and the head 2 hosts"),
+    ] {
+        let meeting = Meeting::new();
+        let head = meeting.lead(&mut meeting.command("--num-nodes 2 --node-rank 0", "echo ran"));
+        for instance in [meeting.start(options, "echo ran"), head] {
+            assert_eq!(instance.finish().exits(2).says(complaint).stdout, "");
+        }
+    }
+}
+
+#[test]
+fn a_time_out_says_who_is_missing() {
+    let meeting = Meeting::new();
+    let outcome = meeting.start("--num-nodes 3 --node-rank 0 --start-timeout 2", "true").finish();
+    outcome.exits(125).says("node ranks 1-2 did not join within 2s");
+}
+
+#[test]
+fn only_a_holder_of_the_token_joins() {
+    let meeting = Meeting::new();
+    let instance = || meeting.command("--num-nodes 2", "echo $RANK ${LAUNCH_TOKEN-}");
+    let head = meeting.lead(instance().env("LAUNCH_TOKEN", "right"));
+    run(instance().env("LAUNCH_TOKEN", "wrong")).exits(125).says("another LAUNCH_TOKEN");
+    run(&mut instance()).exits(125).says("another LAUNCH_TOKEN");
+    assert!(run(instance().env("LAUNCH_TOKEN", "right")).success().stdout.starts_with('1'));
+    assert!(head.finish().success().stdout.starts_with('0'));
+}
+
+#[test]
+fn a_missing_program_on_one_host_ends_all_before_any_rank() {
+    let meeting = Meeting::new();
+    let head = meeting.lead(&mut meeting.command("--num-nodes 2", "echo ran"));
+    run(&mut meeting.site.launch(&format!("--join {} --num-nodes 2 ./absent", meeting.address)))
+        .exits(127);
+    assert_eq!(head.finish().exits(127).says("absent does not exist").stdout, "");
+}
+
+#[test]
+fn a_lost_head_gives_125_and_a_signal_to_any_stops_all() {
+    for (victim, signal, code) in [
+        (0, Signal::KILL, 125),
+        (0, Signal::TERM, 143),
+        (1, Signal::TERM, 143),
+        (1, Signal::KILL, 125),
+    ] {
+        let meeting = Meeting::new();
+        let instance = || meeting.command("--num-nodes 2", "echo up; exec sleep 1000");
+        let mut both = vec![meeting.lead(&mut instance()), Running::start(&mut instance())];
+        both.iter_mut().for_each(|instance| instance.wait_for("up"));
+        both[victim].signal(signal);
+        both.remove(1 - victim).finish().exits(code);
+        both.remove(0).finish().exits(128 + signal.as_raw());
+        meeting.site.assert_idle();
+    }
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn an_elastic_job_goes_on_without_a_stopped_host_and_grows_when_one_joins() {
+    let site = Site::up(Backend::Ssh, 4);
+    let script = "echo $LAUNCH_ATTEMPT: $RANK of $WORLD_SIZE at $MASTER_ADDR; [ $LAUNCH_ATTEMPT = 2 ] || exec sleep 1000";
+    let start = |host| on(&site, host, "--join node2:29400 --num-nodes 2:3", script);
+    let [mut first, mut second, mut head] = ["node0", "node1", "node2"].map(start);
+    head.wait_for(&format!("0: 0 of 3 at {}", site.cluster().address("node2")));
+    first.wait_for("0: 1 of 3");
+    second.wait_for("0: 2 of 3");
+    first.signal(Signal::TERM);
+    first.finish().exits(143);
+    second.wait_for("1: 1 of 2");
+    for instance in [start("node3"), second, head] {
+        assert!(instance.finish().success().stdout.contains(" of 3"));
+    }
+    site.assert_idle();
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn hosts_that_all_take_themselves_for_node_0_are_named() {
+    let site = Site::up(Backend::Ssh, 3);
+    let line = "--master-addr node1 --master-port 29500 --num-nodes 3 --node-rank 0";
+    for instance in ["node0", "node1", "node2"].map(|host| on(&site, host, line, "echo ran")) {
+        assert_eq!(instance.finish().exits(2).says("both have node rank 0").stdout, "");
+    }
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn both_sides_of_a_cut_give_125() {
+    let site = Site::up(Backend::Ssh, 2);
+    let line = "--join node0:29400 --num-nodes 2 --host-timeout 4";
+    let mut both = ["node0", "node1"].map(|host| on(&site, host, line, "echo up; exec sleep 1000"));
+    both.iter_mut().for_each(|instance| instance.wait_for("up"));
+    site.cluster().cut("node1");
+    let [head, other] = both;
+    head.finish().exits(125).says("node1: the host has not answered");
+    other.finish().exits(125).says("the head is lost");
+    site.assert_idle();
+}

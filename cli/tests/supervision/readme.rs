@@ -1,0 +1,43 @@
+//! The README's commands do what it says.
+
+use std::path::Path;
+
+use launch_fixtures::testbed::Backend;
+use launch_fixtures::{program, run};
+
+use crate::LAUNCH;
+use crate::site::Site;
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// What follows `start` in each line of the README that has it first.
+fn commands(start: &str) -> Vec<String> {
+    let readme = std::fs::read_to_string(root().join("README.md")).unwrap();
+    readme.lines().filter_map(|line| line.strip_prefix(start)).map(str::to_owned).collect()
+}
+
+#[test]
+fn the_first_command_adds_up_on_four_ranks() {
+    let [arguments] = &commands("cargo run -q --bin launch -- ")[..] else { panic!() };
+    let site = Site::here();
+    let mut launch = site.bare(arguments);
+    let outcome =
+        run(launch.current_dir(root()).env("PATH", std::env::var_os("PATH").unwrap())).success();
+    assert_eq!(outcome.stdout.matches("of 4: the sum is 10").count(), 4);
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn the_commands_for_a_cluster_run() {
+    let site = Site::up(Backend::Slurm, 2);
+    std::fs::copy(program("../../examples/allreduce.py"), site.path("train.py")).unwrap();
+    let path = site.cluster().path_with(Path::new(LAUNCH).parent());
+    let results = commands("launch ").into_iter().map(|line| {
+        let outcome =
+            run(site.command("sh").args(["-c", &format!("launch {line}")]).env("PATH", &path));
+        outcome.success().stdout.matches("the sum is").count()
+    });
+    assert_eq!(results.collect::<Vec<_>>(), [4, 2, 4, 0, 0, 4]);
+}
