@@ -15,6 +15,8 @@ mod process;
 mod scratch;
 mod session;
 mod signals;
+#[cfg(feature = "simulation")]
+mod simulation;
 mod stacks;
 mod stop;
 mod tree;
@@ -29,6 +31,9 @@ use launch_runner_core::env::Environment;
 use launch_runner_core::facts::{FactRequest, HostFacts};
 use launch_runner_core::shell::SH;
 
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub use self::simulation::simulate;
 use crate::crew::binary;
 use crate::crew::bootstrap::FALLBACK_VARIABLE;
 use crate::os;
@@ -65,7 +70,7 @@ pub fn serve_if_asked(gather: Gatherer) -> Option<ExitCode> {
 }
 
 /// Who an agent is, and where its head is. None of it is secret.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Options {
     host: usize,
     local: u32,
