@@ -37,6 +37,8 @@ impl Framework for Ranks {
         for process in &mut plan.processes {
             let rank = process.rank.unwrap_or(0);
             process.env.extend(&mask);
+            // The original's ranks inherit this from its own `import deepspeed`.
+            process.env.fill("PYTORCH_NVML_BASED_CUDA_CHECK", "1");
             process.env.forget("OMP_NUM_THREADS");
             if let Some(script_args) = self.local_rank_before {
                 let at = process.argv.len().saturating_sub(script_args);
