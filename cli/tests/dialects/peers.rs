@@ -1,0 +1,100 @@
+//! Instances that join unasked, and the recipe for Accelerate.
+
+use launch_fixtures::run;
+use launch_fixtures::testbed::{Backend, Cluster};
+
+use crate::{Desk, MANUAL, assert_all_reduced, install, on, on_every_node, write_all};
+
+const PLACE: &str = "--prefix= sh -c 'echo $RANK/$WORLD_SIZE $(hostname) \
+    $LOCAL_RANK/$LOCAL_WORLD_SIZE $NODE_RANK $SLURM_PROCID/$SLURM_NTASKS'";
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn srun_launch_is_one_torch_job() {
+    let cluster = Cluster::up(2).with_slurm();
+    install(&cluster, "clients/torch_allreduce.py");
+    for (line, size) in [("srun -N2 launch train.py", 2), ("srun -N2 -n3 launch train.py", 3)] {
+        assert_all_reduced(&[run(&mut on(&cluster, "login", Backend::Slurm, line))], size);
+    }
+    cluster.assert_idle();
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn ranks_see_hosts_however_srun_deals_out_its_tasks() {
+    let cluster = Cluster::up(2).with_slurm();
+    let srun = |line: &str| run(&mut on(&cluster, "login", Backend::Slurm, line));
+    for start in [
+        "srun -N2 launch --nproc-per-node 2",
+        "srun -N2 --ntasks-per-node 2 launch",
+        "srun -N2 --ntasks-per-node 2 --distribution cyclic launch",
+        "salloc -Q -N2 --ntasks-per-node 2 srun launch --launcher slurm",
+    ] {
+        let outcome = srun(&format!("{start} {PLACE}")).success();
+        let expected = [
+            "0/4 node0 0/2 0 0/4",
+            "1/4 node0 1/2 0 1/4",
+            "2/4 node1 0/2 1 2/4",
+            "3/4 node1 1/2 1 3/4",
+        ];
+        assert_eq!(outcome.sorted_lines(), expected, "{start}: {outcome}");
+    }
+    srun("srun -N2 -n4 launch sh -c '[ $RANK = 3 ] && exit 7; exec sleep 1000'").exits(7);
+    cluster.assert_idle();
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn hosts_with_the_variables_of_a_pytorchjob_are_one_job() {
+    let cluster = Cluster::up(2);
+    install(&cluster, "clients/torch_allreduce.py");
+    let old = "MASTER_ADDR=node0 MASTER_PORT=23456 RANK=$NODE WORLD_SIZE=2";
+    let line = format!("KUBERNETES_SERVICE_HOST=127.0.0.1 {old} launch train.py");
+    assert_all_reduced(&on_every_node(&cluster, &line), 2);
+
+    let size = "PET_NNODES=2 PET_NPROC_PER_NODE=2";
+    let new = format!("{size} PET_NODE_RANK=$NODE PET_MASTER_ADDR=node0 PET_MASTER_PORT=23457");
+    let elastic = format!("{size} PET_RDZV_BACKEND=c10d PET_RDZV_ENDPOINT=node0:23458");
+    for variables in [new, elastic] {
+        for start in ["launch --prefix=", "launch torchrun --no-python"] {
+            let line = format!("{variables} {start} sh -c 'echo $RANK/$WORLD_SIZE'");
+            let pods = on_every_node(&cluster, &line).into_iter();
+            let seen: Vec<_> = pods.map(|pod| pod.success().sorted_lines().join(" ")).collect();
+            assert_eq!(seen, ["0/4 1/4", "2/4 3/4"], "{line}");
+        }
+    }
+    cluster.assert_idle();
+}
+
+#[test]
+fn a_launcher_is_not_started_for_each_rank() {
+    Desk::with(&[]).refuses(&[
+        ("launch --nproc-per-node 2 accelerate launch t.py", "accelerate launch is a launcher"),
+        ("launch --nproc-per-node 2 torchrun t.py", "launch torchrun"),
+    ]);
+}
+
+/// What `accelerate config` writes for one machine of several GPUs.
+const CONFIG: &str = "compute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_GPU\n\
+    mixed_precision: bf16\nmachine_rank: 0\nnum_machines: 1\nnum_processes: 8\n\
+    rdzv_backend: static\nsame_network: true\nuse_cpu: false\n";
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn the_manuals_recipe_for_accelerate_trains_across_hosts() {
+    let section = MANUAL.split("\n## ").find(|section| section.starts_with("Accelerate")).unwrap();
+    let mut blocks = section.split("```").filter_map(|block| block.strip_prefix("sh\n"));
+    let (script, commands) = (blocks.next().unwrap(), blocks.next().unwrap());
+    let cluster = Cluster::up(2).with_slurm();
+    install(&cluster, "dialects/accelerate_train.py");
+    write_all(&cluster.shared(), &[("accelerate.sh", script), ("config.yaml", CONFIG)]);
+
+    assert_eq!(commands.lines().count(), 2);
+    for line in commands.lines() {
+        let outcome = run(on(&cluster, "login", Backend::Slurm, line).env("GPUS", "1"));
+        let as_configured = "precision=bf16 args=['--lr', '0.1']";
+        assert_eq!(outcome.stdout.matches(as_configured).count(), 2, "{outcome}");
+        assert_all_reduced(&[outcome], 2);
+    }
+    cluster.assert_idle();
+}

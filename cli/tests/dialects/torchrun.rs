@@ -1,0 +1,93 @@
+//! `launch torchrun`.
+
+use launch_fixtures::run;
+use launch_fixtures::testbed::{Backend, Cluster};
+
+use crate::{Desk, LAUNCH, assert_all_reduced, install, on, on_every_node};
+
+const STATIC: &str = "launch torchrun --nnodes 2 --master-addr node0";
+const C10D: &str =
+    "launch torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint node1 --rdzv-id 1";
+
+#[test]
+fn a_link_speaks_the_dialect_of_its_name() {
+    let desk = Desk::with(&[]);
+    for name in ["torchrun", "deepspeed"] {
+        let linked = desk.run(&format!("ln -s '{LAUNCH}' {name} && ./{name} --help")).success();
+        assert!(linked.stdout.contains(&format!("Usage: launch {name} ")), "{linked}");
+    }
+}
+
+#[test]
+fn flags_beat_variables_and_arguments_get_their_local_rank() {
+    let line = "PET_NPROC_PER_NODE=2 PET_ROLE=lost PET_NO_PYTHON=1 launch torchrun --role won \
+        sh -c 'echo $ROLE_NAME $OMP_NUM_THREADS ${local_rank}'";
+    assert_eq!(Desk::with(&[]).run(line).success().sorted_lines(), ["won 1 0", "won 1 1"]);
+}
+
+#[test]
+fn a_failed_job_exits_with_its_ranks_code_after_its_restarts() {
+    let line = "launch torchrun --max-restarts 1 --no-python \
+        sh -c 'echo $TORCHELASTIC_RESTART_COUNT/$TORCHELASTIC_MAX_RESTARTS; exit 7'";
+    assert_eq!(Desk::with(&[]).run(line).exits(7).stdout, "0/1\n1/1\n");
+}
+
+#[test]
+fn streams_go_where_the_flags_send_them() {
+    let desk = Desk::with(&[]);
+    let line = "launch torchrun --nproc-per-node 2 --log-dir logs -r 0:1 -t 1:1 --no-python \
+        echo 'from $local_rank'";
+    assert_eq!(desk.run(line).success().stdout, "[default1]:from 1\n");
+    let files = desk.run("cat logs/*/attempt_0/[01]/stdout.log").success();
+    assert_eq!(files.stdout, "from 0\nfrom 1\n");
+}
+
+#[test]
+fn mistakes_and_what_we_lack_are_refused_by_name() {
+    Desk::with(&[]).refuses(&[
+        ("launch torchrun --rdzv-backend etcd t.py", "--rdzv-backend etcd"),
+        ("PET_RDZV_BACKEND=etcd-v2 launch torchrun t.py", "--rdzv-backend etcd-v2"),
+        ("launch torchrun --rdzv-conf store_type=file t.py", "store_type=file"),
+        ("launch torchrun --logs-specs mine t.py", "--logs-specs mine"),
+        ("launch torchrun --event-log-handler console t.py", "--event-log-handler console"),
+        ("launch torchrun --duplicate-stdout-filters loss t.py", "--duplicate-stdout-filters"),
+        ("launch torchrun --numa-binding core-complex t.py", "core-complex"),
+        ("TORCHELASTIC_ENABLE_FILE_TIMER=1 launch torchrun t.py", "TORCHELASTIC_ENABLE_FILE_TIMER"),
+        ("launch torchrun --nnodes 3:2 t.py", "--nnodes"),
+        ("launch torchrun --nnodes 2 --node-rank 2 t.py", "--node-rank"),
+        ("launch torchrun --nnodes 2 --standalone t.py", "--standalone"),
+        ("launch torchrun --nnodes 2 --rdzv-endpoint a t.py", "HOST:PORT"),
+        ("launch torchrun --nnodes 2 --master-port 0 t.py", "port 0"),
+        ("launch torchrun --tee 4 t.py", "--tee"),
+        ("PET_NPROC_PER_NODE=many launch torchrun t.py", "PET_NPROC_PER_NODE"),
+        ("PET_STANDALONE=true launch torchrun t.py", "PET_STANDALONE"),
+    ]);
+}
+
+fn with_client(cluster: Cluster) -> Cluster {
+    install(&cluster, "clients/torch_allreduce.py");
+    cluster
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn hosts_all_reduce_with_static_flags_and_with_c10d() {
+    let cluster = with_client(Cluster::up(2));
+    let uneven = format!("{STATIC} --node-rank $NODE --nproc-per-node $((NODE + 1)) train.py");
+    assert_all_reduced(&on_every_node(&cluster, &uneven), 3);
+    assert_all_reduced(&on_every_node(&cluster, &format!("{C10D} train.py")), 2);
+    cluster.assert_idle();
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn tasks_of_srun_all_reduce_with_static_flags_and_with_c10d() {
+    let cluster = with_client(Cluster::up(2).with_slurm());
+    for line in [
+        format!("srun -N2 sh -c 'exec {STATIC} --node-rank $SLURM_NODEID train.py'"),
+        format!("srun -N2 {C10D} train.py"),
+    ] {
+        assert_all_reduced(&[run(&mut on(&cluster, "login", Backend::Slurm, &line))], 2);
+    }
+    cluster.assert_idle();
+}
