@@ -1,9 +1,10 @@
 //! What the MPI launchers share: they go by the same names, and must be told apart.
 
 use std::fs;
+use std::net::{IpAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 
-use crate::{Capabilities, Error, Job, Mpi, Script, options, probe};
+use crate::{Capabilities, Error, Job, Mpi, Placement, Script, hostlist, options, probe};
 
 /// What tells a library which Slurm task it is.
 const SLURM_TASK_VARIABLES: &str = "SLURM_PROCID SLURM_LOCALID SLURM_NODEID SLURM_NTASKS \
@@ -104,6 +105,28 @@ async fn mvapich_beside(launcher: &Path) -> Option<String> {
 /// The path `name`, from the folder where `program` really lies, if there is such a file.
 pub fn beside(program: &Path, name: &str) -> Option<PathBuf> {
     Some(program.canonicalize().ok()?.with_file_name(name)).filter(|path| path.exists())
+}
+
+/// `job`, with the caller's machine under the name that it gives itself. An MPI launcher renames
+/// it so, and then misses the other name in its own list, or hands a loopback address to other hosts.
+pub fn with_own_name(job: &Job) -> Job {
+    let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let short = own.split('.').next().unwrap_or_default();
+    let is_here = |name: &str| {
+        // Only names such as `node0-ib` are worth a look-up.
+        let is_alias = name.strip_prefix(short).is_some_and(|rest| rest.starts_with(['-', '.']));
+        // Only an address of this machine can be bound.
+        hostlist::is_loopback(name)
+            || (is_alias || name.parse::<IpAddr>().is_ok()) && UdpSocket::bind((name, 0)).is_ok()
+    };
+    let mut job = job.clone();
+    if let Placement::Hosts(hosts) = &mut job.placement {
+        hosts
+            .iter_mut()
+            .filter(|host| is_here(&host.name))
+            .for_each(|host| host.name = own.clone());
+    }
+    job
 }
 
 /// What every MPI launcher can do.

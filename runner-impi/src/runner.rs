@@ -31,6 +31,14 @@ impl Runner for IntelMpi {
     }
 
     fn classify(&self, line: &str) -> Remark {
-        ssh::classify(line)
+        // It runs ssh with -q, so this is all there is to read.
+        let rest = line.split_once("Unable to run bstrap_proxy on ");
+        let Some(host) = rest.and_then(|(_, rest)| rest.split(' ').next()) else {
+            return ssh::classify(line);
+        };
+        let hint = format!(
+            "check that `ssh {host} true` runs with no prompt, and that the host has Intel MPI"
+        );
+        Remark::Unreachable { host: Some(host.to_owned()), hint }
     }
 }

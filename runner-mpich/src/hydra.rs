@@ -1,7 +1,7 @@
 //! The command line of Hydra, the launcher that MPICH, MVAPICH and Intel MPI share.
 
 use launch_runner_core::prelude::*;
-use launch_runner_core::{Script, options, shell, ssh};
+use launch_runner_core::{Script, mpi, options, shell, ssh};
 
 /// Not `mpirun`: Intel's is a script, which passes no signal on.
 pub const PROGRAM: &str = "mpiexec";
@@ -62,9 +62,11 @@ impl Hydra {
     /// The command that runs `script` once for each process of `job`.
     pub fn invocation(&self, job: &Job, script: Script) -> Result<Invocation, Error> {
         let line = |host: &Host| format!("{}:{}\n", host.name, job.processes_for(host.slots));
+        // A lone `localhost` needs no name that resolves.
+        let listed = if job.host_count() > 1 { &mpi::with_own_name(job) } else { job };
         let mut invocation = Invocation::default();
         let hostfile =
-            invocation.add_file("hosts", job.hosts().iter().map(line).collect::<String>())?;
+            invocation.add_file("hosts", listed.hosts().iter().map(line).collect::<String>())?;
         let mut command = Command::new(PROGRAM)
             .args([self.hostfile.as_ref(), hostfile.as_os_str()])
             .args(["-n", &job.process_count().to_string()])

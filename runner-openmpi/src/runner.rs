@@ -55,7 +55,8 @@ impl Runner for OpenMpi {
     fn get_cmd(&self, job: &Job) -> Result<Invocation, Error> {
         self.validate_args(job)?;
         let mut invocation = Invocation::default();
-        let hostfile = invocation.add_file("hosts", hostfile(job))?;
+        let hostfile =
+            invocation.add_file("hosts", mpi::with_own_name(job).host_of_each_process())?;
         // Only the sequential mapper keeps the order of the hosts and their counts.
         let mut command = Command::new(PROGRAM)
             .args(["--hostfile".as_ref(), hostfile.as_os_str()])
@@ -140,15 +141,4 @@ fn position(job: &Job, names: &[&str]) -> Option<usize> {
         words[0].starts_with('-') && words[0].ends_with("mca") && names.contains(&&*words[1])
     };
     job.launcher_args.windows(3).rposition(sets).map(|at| at + 2)
-}
-
-/// Open MPI 4's sequential mapper knows this machine only by its name, and not as `localhost`.
-fn hostfile(job: &Job) -> String {
-    let system = rustix::system::uname();
-    let own = system.nodename().to_string_lossy();
-    let names = job.host_of_each_process();
-    let line = |name| {
-        if launch_runner_core::hostlist::is_loopback(name) { [&own, "\n"] } else { [name, "\n"] }
-    };
-    names.lines().flat_map(line).collect()
 }

@@ -60,10 +60,7 @@ impl Runner for Slurm {
     }
 
     async fn backend_exists(&self) -> Availability {
-        let hint = "run on a login node of the cluster, or choose another --launcher";
-        // `slurm-wlm 22.05.8`
-        let banner = probe::version("srun", "-V", hint).await;
-        banner.map(|line| format!("Slurm {}", line.rsplit(' ').next().unwrap_or_default())).into()
+        version().await.into()
     }
 
     fn validate_args(&self, job: &Job) -> Result<(), Error> {
@@ -158,6 +155,23 @@ impl Runner for Slurm {
     fn uses_image(&self, job: &Job) -> bool {
         pyxis::uses_image(job)
     }
+}
+
+async fn version() -> Result<String, Error> {
+    let hint = "run on a login node of the cluster, or choose another --launcher";
+    let path = probe::find("srun", hint)?;
+    // srun would wait a minute for the file to appear.
+    if let Some(file) = std::env::var_os("SLURM_CONF").filter(|file| !Path::new(file).exists()) {
+        return Err(Error::cluster(format!(
+            "SLURM_CONF names {}, which is not there",
+            file.display()
+        ))
+        .hint("correct it or unset it"));
+    }
+    // `slurm-wlm 22.05.8`
+    let banner = probe::banner(&path, "-V").await?;
+    let version = banner.lines().next().and_then(|line| line.rsplit(' ').next());
+    Ok(format!("Slurm {}", version.unwrap_or_default()))
 }
 
 /// The options that give way to the user's, `own`.

@@ -119,14 +119,14 @@ impl Backend {
         let listed = self.setup.job.hosts();
         let is_named =
             |at: &&usize| listed.get(**at).map(|it| &it.name) == host.as_ref() && host.is_some();
-        let (hosts, delay) = match shared.hosts.iter().find(is_named) {
-            Some(&named) => (vec![named], Duration::ZERO),
-            None => (shared.hosts.clone(), PATIENCE_WITH_THE_OTHERS),
-        };
-        let (error, control) =
-            (Error::cluster("it cannot be reached").hint(hint), self.setup.control.clone());
+        let error = Error::cluster("it cannot be reached").hint(hint);
+        if let Some(&host) = shared.hosts.iter().find(is_named) {
+            // At once, or the launcher's exit would come first and blame every host.
+            return Some(Cue::Unfit { host, error });
+        }
+        let (hosts, control) = (shared.hosts.clone(), self.setup.control.clone());
         tokio::spawn(async move {
-            tokio::time::sleep(delay).await;
+            tokio::time::sleep(PATIENCE_WITH_THE_OTHERS).await;
             control.send(Input::GivenUp { wave, hosts, error, ended: false });
         });
         None

@@ -98,7 +98,10 @@ impl Crew {
             {
                 self.attend(agent, happening).into_iter().collect()
             }
-            Input::Said { wave, line } => self.backend.hear(wave, line).into_iter().collect(),
+            Input::Said { wave, line } => match self.backend.hear(wave, line) {
+                Some(Cue::Unfit { host, .. }) if self.is_linked(host) => Vec::new(),
+                cue => cue.into_iter().collect(),
+            },
             Input::GivenUp { wave, mut hosts, error, ended } => {
                 hosts.retain(|&host| {
                     self.posts[host].wave == wave && (ended || !self.is_linked(host))
