@@ -121,9 +121,12 @@ impl Resources {
             // The user shares the allocation out among steps.
             return vec![format!("--cpus-per-task={}", self.cpus_per_process(job, ranks))];
         }
-        // Without this it would wait for other steps, such as the caller's shell. With it,
-        // Slurm 22.05 hands out too few of the GPUs that are counted over all nodes.
-        let overlaps = !counts_all_gpus && !is_given(job, &["--overlap", IN_ALL, "-G"]);
+        // Without --overlap it would wait for other steps. With it, Slurm 22.05 hands out too few
+        // of the GPUs that are counted over several nodes. The caller's own step will never end.
+        let counts_all = counts_all_gpus || is_given(job, &[IN_ALL, "-G"]);
+        let in_step = number(job, "SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP);
+        let overlaps =
+            (in_step || !counts_all || job.host_count() == 1) && !is_given(job, &["--overlap"]);
         let overcommits = job.start == Start::PerSlot && !is_given(job, OVERCOMMIT);
         let words = [overlaps.then_some("--overlap"), overcommits.then_some("--overcommit")];
         words.into_iter().flatten().map(str::to_owned).collect()
@@ -150,21 +153,20 @@ fn allocated_gpus(job: &Job) -> Option<(&'static str, Gpus)> {
         return None;
     }
     let nodes = number(job, "SLURM_JOB_NUM_NODES")?.max(1);
-    let (all, is_even) = match gpus(job, "SLURM_GPUS_PER_TASK") {
-        Some(each) => {
-            let on_node = number(job, "SLURM_NTASKS_PER_NODE");
-            let tasks = number(job, "SLURM_NTASKS").unwrap_or(on_node.unwrap_or(1) * nodes);
-            // `4(x2)`, against `4,1`.
-            let counts = options::text(job, "SLURM_TASKS_PER_NODE").unwrap_or_default();
-            (each.times(tasks), !counts.contains(','))
-        }
-        None => (gpus(job, "SLURM_GPUS")?, nodes == 1),
+    let hosts = job.host_count() as u64;
+    let Some(each) = gpus(job, "SLURM_GPUS_PER_TASK") else {
+        // Slurm lets a step of such a job ask only for a total.
+        let all = gpus(job, "SLURM_GPUS")?;
+        return Some((IN_ALL, Gpus { count: (all.count * hosts / nodes).max(1), ..all }));
     };
-    let in_step = number(job, "SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP);
-    if is_even || in_step || job.host_count() as u64 != nodes {
-        return Some((PER_NODE, Gpus { count: (all.count / nodes).max(1), ..all }));
-    }
-    Some((IN_ALL, all))
+    let on_node = number(job, "SLURM_NTASKS_PER_NODE");
+    let tasks = number(job, "SLURM_NTASKS").unwrap_or(on_node.unwrap_or(1) * nodes);
+    // `4,1`, against `4(x2)`.
+    let is_uneven = options::text(job, "SLURM_TASKS_PER_NODE").is_some_and(|it| it.contains(','));
+    Some(match is_uneven && hosts == nodes {
+        true => (IN_ALL, each.times(tasks)),
+        false => (PER_NODE, each.times((tasks / nodes).max(1))),
+    })
 }
 
 /// How many ranks the hosts will run.

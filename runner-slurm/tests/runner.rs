@@ -86,7 +86,7 @@ fn gpus_counted_over_all_nodes_are_not_asked_for_with_overlap() {
     "#);
     let part = per_host(allocated(job(&[("node0", 2)]))).env("SLURM_GPUS", "6");
     assert_snapshot!(options(&Slurm, &part), @r#"
-    env -u SLURM_GPUS -u SLURM_JOB_NUM_NODES SLURM_JOB_ID=7 SLURM_NTASKS=8 srun --ntasks=1 --distribution=arbitrary --nodelist <hosts> --overlap --gpus-per-node=3 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none /bin/sh -c
+    env -u SLURM_GPUS -u SLURM_JOB_NUM_NODES SLURM_JOB_ID=7 SLURM_NTASKS=8 srun --ntasks=1 --distribution=arbitrary --nodelist <hosts> --overlap --gpus=3 --cpu-bind=none --export=ALL --input=0 --disable-status --mpi=none /bin/sh -c
     <hosts>: "node0\n"
     "#);
 }
