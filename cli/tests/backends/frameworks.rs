@@ -1,0 +1,51 @@
+//! Real training programs.
+
+use std::process::Command;
+
+use launch_fixtures::testbed::{Backend, Cluster, Python};
+use launch_fixtures::{program, run};
+
+use crate::{LAUNCH, all_reduced, launch, on_backends, slurm};
+
+fn activate<'a>(command: &'a mut Command, cluster: &Cluster, on: Backend) -> &'a mut Command {
+    command.env("PATH", cluster.path_with([Python::Torch.bin()].into_iter().chain(on.bin())))
+}
+
+on_backends!(torch_all_reduces_across_hosts:
+    ssh Ssh, pdsh Pdsh, openmpi OpenMpi5, mpich Mpich, impi IntelMpi, mvapich Mvapich, slurm Slurm);
+fn torch_all_reduces_across_hosts(backend: Backend) {
+    let cluster = Cluster::up_for(backend, 2);
+    let mut command = launch(&cluster, backend, "node1:1,node0:1");
+    // As under torchrun. If rank 0 saw it, it would wait for a store that nobody serves.
+    activate(&mut command, &cluster, backend).env("TORCHELASTIC_USE_AGENT_STORE", "True");
+    let outcome = run(command.arg(program("clients/torch_allreduce.py"))).success();
+    assert_eq!(outcome.sorted_lines(), all_reduced(2));
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn torch_runs_on_the_whole_allocation_with_no_other_flag() {
+    let cluster = Cluster::up(2).with_slurm();
+    let script = program("clients/torch_allreduce.py");
+    let (path, script) = (cluster.path_with([Python::Torch.bin()]), script.to_str().unwrap());
+    let path = format!("PATH={}", path.display());
+    for allocate in [slurm::salloc, slurm::sbatch] {
+        let lines =
+            allocate(&cluster, "-N2", &["env", &path, LAUNCH, "--launcher", "slurm", script]);
+        assert_eq!(lines, ["[node0:0] OK rank=0 size=2 sum=3", "[node1:1] OK rank=1 size=2 sum=3"]);
+    }
+}
+
+on_backends!(lightning_sees_its_ranks: ssh Ssh, slurm Slurm);
+fn lightning_sees_its_ranks(backend: Backend) {
+    let cluster = Cluster::up_for(backend, 2);
+    let mut command = launch(&cluster, backend, "node1:2,node0:2");
+    activate(&mut command, &cluster, backend).arg(program("clients/lightning_ranks.py"));
+    let expected = [
+        "OK rank=0 local=0 node=0 size=4 host=node1 sum=10",
+        "OK rank=1 local=1 node=0 size=4 host=node1 sum=10",
+        "OK rank=2 local=0 node=1 size=4 host=node0 sum=10",
+        "OK rank=3 local=1 node=1 size=4 host=node0 sum=10",
+    ];
+    assert_eq!(run(&mut command).success().sorted_lines(), expected);
+}
