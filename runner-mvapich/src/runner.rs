@@ -3,16 +3,15 @@ use launch_runner_core::prelude::*;
 use launch_runner_core::{async_trait, ssh};
 use launch_runner_mpich::hydra::{self, Hydra};
 
-/// What suits MVAPICH2 to deep learning, and keeps every version from binding ranks by itself.
-/// Each version ignores the names of the others.
-const DEFAULTS: [(&str, &str); 7] = [
+/// What suits MVAPICH2 to deep learning, and keeps it from binding ranks. Later versions use other
+/// names.
+const DEFAULTS: [(&str, &str); 6] = [
     ("MV2_SMP_USE_CMA", "0"),
     ("MV2_DEBUG_SHOW_BACKTRACE", "1"),
     ("MV2_SUPPORT_DL", "1"),
     ("MV2_ENABLE_AFFINITY", "0"),
     ("MV2_INTER_ALLGATHER_TUNING", "5"),
     ("MV2_CUDA_USE_NAIVE", "0"),
-    ("MVP_ENABLE_AFFINITY", "0"),
 ];
 
 /// Starts a job with one `mpiexec` command of MVAPICH.

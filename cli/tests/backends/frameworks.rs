@@ -3,15 +3,15 @@
 use std::process::Command;
 
 use launch_fixtures::testbed::{Backend, Cluster, Python};
-use launch_fixtures::{program, run};
+use launch_fixtures::{on_each_backend, program, run};
 
-use crate::{LAUNCH, all_reduced, launch, on_backends, slurm};
+use crate::{LAUNCH, all_reduced, launch, slurm};
 
 fn activate<'a>(command: &'a mut Command, cluster: &Cluster, on: Backend) -> &'a mut Command {
     command.env("PATH", cluster.path_with([Python::Torch.bin()].into_iter().chain(on.bin())))
 }
 
-on_backends!(torch_all_reduces_across_hosts:
+on_each_backend!(torch_all_reduces_across_hosts:
     ssh Ssh, pdsh Pdsh, openmpi OpenMpi5, mpich Mpich, impi IntelMpi, mvapich Mvapich, slurm Slurm);
 fn torch_all_reduces_across_hosts(backend: Backend) {
     let cluster = Cluster::up_for(backend, 2);
@@ -36,7 +36,7 @@ fn torch_runs_on_the_whole_allocation_with_no_other_flag() {
     }
 }
 
-on_backends!(lightning_sees_its_ranks: ssh Ssh, slurm Slurm);
+on_each_backend!(lightning_sees_its_ranks: ssh Ssh, slurm Slurm);
 fn lightning_sees_its_ranks(backend: Backend) {
     let cluster = Cluster::up_for(backend, 2);
     let mut command = launch(&cluster, backend, "node1:2,node0:2");

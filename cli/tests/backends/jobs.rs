@@ -3,11 +3,11 @@
 use std::fs;
 
 use launch_fixtures::testbed::{Backend, Cluster};
-use launch_fixtures::{AWKWARD, run};
+use launch_fixtures::{AWKWARD, on_each_backend, run};
 
-use crate::{MODES, all_reduced, launch, on_backends, write_script};
+use crate::{MODES, all_reduced, launch, write_script};
 
-on_backends!(ranks_land_in_order_and_know_their_place);
+on_each_backend!(ranks_land_in_order_and_know_their_place);
 fn ranks_land_in_order_and_know_their_place(backend: Backend) {
     let cluster = Cluster::up_for(backend, 3);
     let script = r#"echo "$RANK/$WORLD_SIZE $(hostname)" \
@@ -41,7 +41,7 @@ fn ranks_land_in_order_and_know_their_place(backend: Backend) {
     cluster.assert_idle();
 }
 
-on_backends!(arguments_and_values_arrive_byte_for_byte);
+on_each_backend!(arguments_and_values_arrive_byte_for_byte);
 fn arguments_and_values_arrive_byte_for_byte(backend: Backend) {
     let cluster = Cluster::up_for(backend, 2);
     let folder = cluster.shared().join("a folder");
@@ -62,7 +62,7 @@ fn arguments_and_values_arrive_byte_for_byte(backend: Backend) {
     }
 }
 
-on_backends!(an_mpi_program_sees_one_world:
+on_each_backend!(an_mpi_program_sees_one_world:
     openmpi4 OpenMpi4, openmpi5 OpenMpi5, mpich Mpich, impi IntelMpi, mvapich Mvapich, slurm Slurm);
 fn an_mpi_program_sees_one_world(backend: Backend) {
     let cluster = Cluster::up_for(backend, 2);
@@ -79,7 +79,7 @@ fn an_mpi_program_sees_one_world(backend: Backend) {
     cluster.assert_idle();
 }
 
-on_backends!(the_callers_machine_may_go_by_any_name:
+on_each_backend!(the_callers_machine_may_go_by_any_name:
     openmpi4 OpenMpi4, openmpi5 OpenMpi5, mpich Mpich, impi IntelMpi);
 fn the_callers_machine_may_go_by_any_name(backend: Backend) {
     let cluster = Cluster::up(1);
@@ -93,7 +93,7 @@ fn the_callers_machine_may_go_by_any_name(backend: Backend) {
     }
 }
 
-on_backends!(the_users_mca_parameter_replaces_ours: openmpi4 OpenMpi4, openmpi5 OpenMpi5);
+on_each_backend!(the_users_mca_parameter_replaces_ours: openmpi4 OpenMpi4, openmpi5 OpenMpi5);
 fn the_users_mca_parameter_replaces_ours(backend: Backend) {
     let cluster = Cluster::up(2);
     let mut command = launch(&cluster, backend, "node0:1,node1:1");

@@ -1,4 +1,5 @@
 //! One job gives the same result on every real launcher.
+#![cfg(test)]
 
 mod frameworks;
 mod jobs;
@@ -19,24 +20,6 @@ const LAUNCH: &str = env!("CARGO_BIN_EXE_launch");
 /// With agents, and without.
 const MODES: [&[&str]; 2] = [&[], &["--direct"]];
 
-/// Makes a module with a test for each backend, from a function that takes one.
-macro_rules! on_backends {
-    ($test:ident) => {
-        $crate::on_backends!($test: ssh Ssh, pdsh Pdsh, openmpi4 OpenMpi4, openmpi5 OpenMpi5,
-            mpich Mpich, impi IntelMpi, mvapich Mvapich, slurm Slurm);
-    };
-    ($test:ident: $($name:ident $backend:ident),+) => {
-        mod $test {$(
-            #[test]
-            #[ignore = "needs root and the test cluster"]
-            fn $name() {
-                super::$test(launch_fixtures::testbed::Backend::$backend);
-            }
-        )+}
-    };
-}
-use on_backends;
-
 /// `launch` on the login host, with unlabelled output.
 fn launch(cluster: &Cluster, backend: Backend, hosts: &str) -> Command {
     let mut command = cluster.login(backend);
@@ -44,7 +27,6 @@ fn launch(cluster: &Cluster, backend: Backend, hosts: &str) -> Command {
     command
 }
 
-#[expect(clippy::unwrap_used, reason = "a test aid fails the test")]
 fn write_script(path: &Path, body: &str) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, format!("#!/bin/sh\n{body}\n")).unwrap();

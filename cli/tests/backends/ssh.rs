@@ -4,12 +4,11 @@ use std::fs;
 use std::process::Command;
 
 use launch_fixtures::testbed::{Backend, Cluster};
-use launch_fixtures::{AWKWARD, Outcome, Running, run};
+use launch_fixtures::{AWKWARD, Outcome, Running, on_each_backend, run};
 
-use crate::{LAUNCH, MODES, launch, on_backends};
+use crate::{LAUNCH, MODES, launch};
 
 /// Puts `text` first in `~/.ssh/config`.
-#[expect(clippy::unwrap_used, reason = "a test aid fails the test")]
 pub fn configure(cluster: &Cluster, text: &str) {
     let path = cluster.home().join(".ssh/config");
     fs::write(&path, format!("{text}\n{}", fs::read_to_string(&path).unwrap())).unwrap();
@@ -28,7 +27,7 @@ pub fn on_a_terminal(cluster: &Cluster, backend: Backend, command: &Command) -> 
     .finish()
 }
 
-on_backends!(aliases_are_reached_through_a_jump_host: ssh Ssh, pdsh Pdsh);
+on_each_backend!(aliases_are_reached_through_a_jump_host: ssh Ssh, pdsh Pdsh);
 fn aliases_are_reached_through_a_jump_host(backend: Backend) {
     let cluster = Cluster::up(3);
     let aliases = "Host far\n  HostName node1\nHost near\n  HostName node2";
@@ -59,7 +58,7 @@ fn an_unknown_host_key_is_an_error_and_not_a_question() {
     assert!(!cluster.home().join(".ssh/other_hosts").exists());
 }
 
-on_backends!(any_login_shell_will_do_however_noisy: ssh Ssh, pdsh Pdsh);
+on_each_backend!(any_login_shell_will_do_however_noisy: ssh Ssh, pdsh Pdsh);
 fn any_login_shell_will_do_however_noisy(backend: Backend) {
     let cluster = Cluster::up(2);
     for file in [".bashrc", ".tcshrc", ".zshenv"] {
@@ -87,7 +86,7 @@ fn any_login_shell_will_do_however_noisy(backend: Backend) {
     }
 }
 
-on_backends!(kept_connections_serve_the_next_run: ssh Ssh, pdsh Pdsh);
+on_each_backend!(kept_connections_serve_the_next_run: ssh Ssh, pdsh Pdsh);
 fn kept_connections_serve_the_next_run(backend: Backend) {
     let cluster = Cluster::up(2);
     let connections = |flags: &[&str]| {

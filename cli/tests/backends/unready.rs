@@ -4,9 +4,9 @@ use std::fs;
 use std::process::Command;
 
 use launch_fixtures::testbed::{Backend, Cluster};
-use launch_fixtures::{Outcome, run};
+use launch_fixtures::{Outcome, on_each_backend, run};
 
-use crate::{launch, on_backends, write_script};
+use crate::{launch, write_script};
 
 /// Runs `command` with the path of a file that any rank would create.
 fn starts_nothing(cluster: &Cluster, command: &mut Command) -> Outcome {
@@ -17,7 +17,7 @@ fn starts_nothing(cluster: &Cluster, command: &mut Command) -> Outcome {
     outcome.says("hint: ")
 }
 
-on_backends!(what_one_host_lacks_is_named);
+on_each_backend!(what_one_host_lacks_is_named);
 fn what_one_host_lacks_is_named(backend: Backend) {
     let cluster = Cluster::up_for(backend, 2);
     for host in ["login", "node0"] {
@@ -46,7 +46,7 @@ fn what_one_host_lacks_is_named(backend: Backend) {
     assert!([125, 127].contains(&outcome.code), "{outcome}");
 }
 
-on_backends!(an_unreachable_host_is_named);
+on_each_backend!(an_unreachable_host_is_named);
 fn an_unreachable_host_is_named(backend: Backend) {
     let cluster = Cluster::up_for(backend, 2);
     cluster.crash("node1");
@@ -56,7 +56,7 @@ fn an_unreachable_host_is_named(backend: Backend) {
     starts_nothing(&cluster, &mut command).exits(125).says("error: node1: ");
 }
 
-on_backends!(a_host_with_no_key_login_is_an_error_and_not_a_prompt:
+on_each_backend!(a_host_with_no_key_login_is_an_error_and_not_a_prompt:
     ssh Ssh, pdsh Pdsh, openmpi OpenMpi4, mpich Mpich, impi IntelMpi);
 fn a_host_with_no_key_login_is_an_error_and_not_a_prompt(backend: Backend) {
     let cluster = Cluster::up(2);

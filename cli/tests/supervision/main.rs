@@ -14,22 +14,6 @@ mod restarts;
 mod signals;
 mod site;
 
-const LAUNCH: &str = env!("CARGO_BIN_EXE_launch");
+use launch_fixtures::on_each_backend;
 
-/// Makes a real-tier test of `$test` for each backend.
-macro_rules! on_each_backend {
-    ($test:ident) => {
-        crate::on_each_backend!($test: ssh Ssh, pdsh Pdsh, openmpi4 OpenMpi4, openmpi5 OpenMpi5,
-            mpich Mpich, impi IntelMpi, mvapich Mvapich, slurm Slurm);
-    };
-    ($test:ident: $($name:ident $backend:ident),+) => {
-        mod $test {$(
-            #[test]
-            #[ignore = "needs root and the test cluster"]
-            fn $name() {
-                super::$test(launch_fixtures::testbed::Backend::$backend);
-            }
-        )+}
-    };
-}
-use on_each_backend;
+const LAUNCH: &str = env!("CARGO_BIN_EXE_launch");
