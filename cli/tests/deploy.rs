@@ -221,6 +221,23 @@ fn a_dead_process_restarts_the_service_and_then_ends_it() {
 
 #[test]
 #[ignore = "needs root and the test cluster"]
+fn a_spare_stands_in_for_the_proxys_host() {
+    let site = Site::new(Cluster::up(3), "external_dp.yaml");
+    let mut service = Running::start(site.deploy().args([
+        "--hosts=node[0-2]",
+        "--max-restarts=1",
+        "--host-timeout=12s",
+    ]));
+    service.wait_for(":1999");
+    site.0.crash("node0");
+    service.wait_for_count(":1999", 2);
+    service.signal(Signal::TERM);
+    service.finish().exits(143);
+    site.0.assert_idle();
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
 fn a_server_that_never_gets_healthy_times_out_by_name() {
     let site = Site::new(Cluster::up(3), "internal_dp.yaml");
     // The only server that is polled, so that a slow machine cannot make another the culprit.

@@ -22,6 +22,8 @@ pub(super) struct Processes {
     pub interface_given: bool,
     /// In a joined job, the node that this machine is.
     joined_as: Option<usize>,
+    /// There are spares, so which node a host is may change.
+    has_spares: bool,
     /// The Pythons that may run the proxy, best first.
     pub pythons: Vec<OsString>,
     /// Each node's first rank, and then the number of servers.
@@ -50,6 +52,8 @@ impl Processes {
             listed,
             interface_given: !request.interfaces.is_empty(),
             joined_as: join.and_then(|join| join.node_rank).map(|node| node as usize),
+            has_spares: request.supervision.max_restarts > 0
+                && request.hosts.len() > service.nodes.len(),
             pythons: match &request.python {
                 Some(python) => vec![python.clone()],
                 None => vec!["python".into(), "python3".into()],
@@ -61,10 +65,10 @@ impl Processes {
         }
     }
 
-    /// The nodes that a host is checked for: its own, or all of them for a spare.
+    /// The nodes that a host is checked for: its own, or all where that may change.
     pub fn prepared_as(&self, listed_at: usize) -> Range<usize> {
         match self.joined_as.unwrap_or(listed_at) {
-            node if node < self.service.nodes.len() => node..node + 1,
+            node if !self.has_spares && node < self.service.nodes.len() => node..node + 1,
             _ => 0..self.service.nodes.len(),
         }
     }

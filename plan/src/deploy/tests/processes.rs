@@ -187,4 +187,12 @@ fn hosts_are_checked_for_what_their_node_runs() {
     assert_eq!(needs(1), [Need::Executable(vec!["vllm".into()])]);
     assert!(matches!(needs(0)[..], [_, Need::File(_), Need::Executable(_)]));
     assert_eq!(needs(4), needs(0), "a spare may become any node");
+
+    let mut spared =
+        Request { hosts: ["a", "b", "c", "d", "e"].map(Host::named).into(), ..dry_run() };
+    spared.supervision.max_restarts = 1;
+    let mut preparation = Preparation::default();
+    let spared = apply(&Deployment::new("f", ORIGINAL), spared, &caller()).unwrap();
+    spared.frameworks[0].prepare(1, None, &mut preparation);
+    assert_eq!(preparation.needs, needs(0), "and then so may any other host");
 }
