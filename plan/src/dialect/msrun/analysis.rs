@@ -53,7 +53,7 @@ impl Findings {
         for (number, line) in (1..).zip(lines) {
             let id = timed_out_id(&line).filter(|id| seen.insert((*id).to_owned()));
             findings.timed_out.extend(id.map(str::to_owned));
-            findings.incomplete |= line.contains("Topology build timed out");
+            findings.incomplete |= is_last_try(&line);
             if MARKS.iter().any(|mark| line.contains(mark)) {
                 after = CONTEXT + 1;
             }
@@ -116,6 +116,15 @@ pub(super) fn report(mut logs: Vec<(&Log, Findings)>) -> String {
         let _ = writeln!(text, "this host's logs are in {}", folder.display());
     }
     text
+}
+
+/// A healthy scheduler also says `Topology build timed out., retry(1/1200).` while it waits.
+fn is_last_try(line: &str) -> bool {
+    let tries = || {
+        let (_, rest) = line.split_once("Topology build timed out")?.1.split_once("retry(")?;
+        rest.split_once(')')?.0.split_once('/')
+    };
+    tries().is_some_and(|(made, allowed)| made == allowed)
 }
 
 fn timed_out_id(line: &str) -> Option<&str> {

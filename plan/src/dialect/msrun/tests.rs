@@ -244,6 +244,14 @@ fn a_lost_workers_error_comes_before_its_peers_and_the_schedulers() {
 }
 
 #[test]
+fn only_the_schedulers_last_try_means_that_workers_were_missing() {
+    for (tries, missing) in [("3/1200", false), ("8/8", true)] {
+        let log = format!("[WARNING] BuildCluster] Topology build timed out., retry({tries}).");
+        assert_eq!(analysed(&[(None, &log)]).contains("--cluster_time_out"), missing, "{tries}");
+    }
+}
+
+#[test]
 fn a_flood_of_errors_is_cut_to_its_start_and_end() {
     let flood: String = (1..=5000).map(|number| format!("Error {number}\n")).collect();
     let text = analysed(&[(Some(0), &flood)]);
