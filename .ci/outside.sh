@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The steps of .ci/run that use the project as a stranger does: from outside the checkout.
 
-# The ranks of every job here: two on each of two hosts.
+# The ranks of a job here: two on each of two hosts.
 EXPECTED_RANKS='rank 0 of 4 on node0
 rank 1 of 4 on node0
 rank 2 of 4 on node1
@@ -30,13 +30,19 @@ on_login() {
   (cd "$WORK" && timeout 120 "$ROOT/fixtures/testbed" on login "$@" </dev/null)
 }
 
-# expect LINES COMMAND...: on the cluster, the command succeeds and prints these lines in any order.
+# expect CODE LINES COMMAND...: on the cluster, the command prints these lines in any order, and
+# exits with this code.
 expect() {
-  local expected=$1 output
-  shift
-  output=$(on_login "$@") || die "$1 exited with $?, after printing: $output"
+  local expected_code=$1 expected=$2 output code=0
+  shift 2
+  output=$(on_login "$@") || code=$?
+  ((code == expected_code)) || die "$1 exited with $code, after printing: $output"
   diff <(sort <<<"$expected") <(sort <<<"$output") || die "$1 printed the wrong lines"
   echo "$1: as expected"
+}
+
+profiles() {
+  sed -n '/^\[profile\./,$p' "$ROOT/Cargo.toml"
 }
 
 # embed EXAMPLE PACKAGE...: builds examples/embed/EXAMPLE.rs as a new crate that has these packages
@@ -48,9 +54,9 @@ embed() {
   cargo new -q --vcs none --name "embed-$example" "$WORK/embed-$example"
   cd "$WORK/embed-$example" || exit
   cp "$ROOT/examples/embed/$example.rs" src/main.rs
-  # The versions and the profile of the workspace, whose builds can then be used again.
+  # The versions and the profiles of the workspace, whose builds can then be used again.
   cp "$ROOT/Cargo.lock" .
-  printf '\n[profile.dev]\ndebug = false\n' >>Cargo.toml
+  profiles >>Cargo.toml
   cargo add -q --git "$url" "$@"
 }
 
@@ -75,12 +81,19 @@ step_embed() {
   embed slurm launch-runner-slurm
   check_dependencies
   build_embedded
-  expect "$EXPECTED_RANKS" "$PWD/tool"
+  expect 0 "$EXPECTED_RANKS" "$PWD/tool"
 
   embed ssh launch-runner-ssh
   check_dependencies
   build_embedded
-  expect "$EXPECTED_RANKS" "$PWD/tool" node0 node1
+  expect 0 "$EXPECTED_RANKS" "$PWD/tool" node0 node1
+
+  embed supervised launch-runner-ssh launch-supervisor
+  cargo add -q tokio --features rt
+  build_embedded
+  expect 7 '4 ranks run on node[0-1]
+rank 3 wrote "out of memory\n"
+node1 is at fault, with code 7' "$PWD/tool" node0 node1
 }
 
 # cargo would verify each package alone, and build the dependencies again for each set of features.
@@ -97,7 +110,7 @@ step_package() {
     patches+="${folder%-*} = { path = \"$folder\" }"$'\n'
   done
   printf '[workspace]\nresolver = "3"\nmembers = ["launch-*"]\n\n[patch.crates-io]\n%s\n' "$patches" >Cargo.toml
-  sed -n '/^\[profile\./,$p' "$ROOT/Cargo.toml" >>Cargo.toml
+  profiles >>Cargo.toml
   cp "$ROOT/Cargo.lock" .
   cargo check --workspace
 }
@@ -107,14 +120,16 @@ run_installed() {
   local rank expected=()
   cp "$ROOT/examples/allreduce.py" "$WORK"
   for rank in 0 1 2 3; do expected+=("[node$((rank / 2)):$rank] rank $rank of 4: the sum is 10"); done
-  expect "$(printf '%s\n' "${expected[@]}")" "$1" --hosts node0:2,node1:2 allreduce.py
+  expect 0 "$(printf '%s\n' "${expected[@]}")" "$1" --hosts node0:2,node1:2 allreduce.py
 }
 
-# Installs $WORK/cargo/bin/launch, once. Unoptimised, since the wheel shows the release build.
+# Installs $WORK/cargo/bin/launch, once.
 install_from_git() {
   local url
   [[ ! -d $WORK/cargo ]] || return 0
   url=$(repository)
+  # Or cargo would take a build of the checkout for that of the repository, and compile nothing.
+  cargo clean -q --workspace --profile dev
   (cd "$WORK" && cargo install --locked --git "$url" --debug --root cargo launch-cli)
 }
 
@@ -136,10 +151,11 @@ step_clush() {
   LAUNCH=$WORK/cargo/bin/launch cargo test -- --include-ignored
 }
 
-# CI_PROFILE=dev tries this step without the cost of an optimised build.
+# Unoptimised, since that shares the build of the install step. CI_PROFILE=release builds the wheel
+# that we ship, which takes minutes more.
 step_wheel() {
   local launch=$WORK/venv/bin/launch headers
-  "$PYTHON_TOOLS/bin/maturin" build --locked --profile "${CI_PROFILE:-release}" --out "$WORK/wheels"
+  "$PYTHON_TOOLS/bin/maturin" build --locked --strip --profile "${CI_PROFILE:-dev}" --out "$WORK/wheels"
   cd "$WORK" || exit
   python3 -m venv --without-pip venv
   "$PYTHON_TOOLS/bin/pip" --python venv/bin/python install -q --no-index wheels/*.whl
