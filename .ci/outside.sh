@@ -148,7 +148,7 @@ step_clush() {
   echo "the clush backend has $lines lines"
   ((lines < 150)) || die 'the docs promise under 150'
   cargo clippy -q --all-targets -- -D warnings
-  LAUNCH=$WORK/cargo/bin/launch cargo test -- --include-ignored
+  LAUNCH=$WORK/cargo/bin/launch cargo test --test '*' -- --include-ignored
 }
 
 # Unoptimised, since that shares the build of the install step. CI_PROFILE=release builds the wheel
