@@ -23,7 +23,7 @@ use self::binding::Binding;
 use self::master::{Master, is_loopback};
 use self::processes::{Logs, Mode, Processes, Simulation};
 use super::argparse::{Arguments, Flag, Grammar};
-use crate::{Caller, Program, Request, Slots, Translation, options};
+use crate::{Caller, Program, Request, Slots, Translation, options, peers};
 
 /// A simulation of more workers than this on one host runs only rank 0.
 const MOST_SIMULATED: u32 = 128;
@@ -107,7 +107,7 @@ pub fn translate(args: &[OsString], caller: &Caller) -> Result<Translation, Erro
             request.master_addr = Some(address.clone());
             request.master_port = Some(port).filter(|port| *port != 0);
             if local < workers {
-                meet(&mut request, &address, port, workers, node_rank, timeout)?;
+                meet(&mut request, caller, &address, port, workers, node_rank, timeout)?;
                 request.warnings.extend(master.out_of_reach());
             }
             // Some systems give their own name a loopback address, which no other host can use.
@@ -129,6 +129,7 @@ pub fn translate(args: &[OsString], caller: &Caller) -> Result<Translation, Erro
 /// Has the hosts meet on the scheduler's port, before the scheduler needs it.
 fn meet(
     request: &mut Request,
+    caller: &Caller,
     address: &str,
     port: u16,
     workers: u32,
@@ -146,6 +147,7 @@ fn meet(
     join.lend_port = true;
     join.world_size = Some(workers);
     join.name = "msrun".to_owned();
+    join.token = peers::token(caller);
     request.supervision.join = Some(join);
     let wait = u64::try_from(timeout).map_or(FOR_EVER, Duration::from_secs);
     request.supervision.start_timeout = Some(wait.clamp(Duration::from_secs(1), FOR_EVER));

@@ -92,6 +92,13 @@ fn bad_flags_are_refused_before_anything_starts() {
 }
 
 #[test]
+fn hosts_that_meet_hold_the_token() {
+    let caller = Caller::new("here", "/").with("LAUNCH_TOKEN", "secret");
+    let request = request_of(&caller, "--worker_num=16 train.py").unwrap();
+    assert_eq!(request.supervision.join.unwrap().token, Some("secret".into()));
+}
+
+#[test]
 fn only_a_job_with_workers_elsewhere_waits_for_other_hosts() {
     let alone = request("--node_rank=3 --join=true").unwrap();
     assert!(alone.supervision.join.is_none() && !alone.detach);
