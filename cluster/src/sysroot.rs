@@ -15,7 +15,7 @@ pub const SYSROOT: &str = "LAUNCH_SYSROOT";
 const MAX_CPUS: usize = 1 << 16;
 
 /// Where the kernel's files are. What is missing or unreadable reads as nothing.
-pub(crate) struct Sysroot(PathBuf);
+pub(crate) struct Sysroot(pub PathBuf);
 
 impl Sysroot {
     pub fn of(environment: &Environment) -> Self {
@@ -41,6 +41,11 @@ impl Sysroot {
     /// A file that holds one number. The kernel writes -1 for "none".
     pub fn number(&self, relative: &str) -> Option<u32> {
         number(&self.read(relative)?)
+    }
+
+    /// The NUMA node of the PCI device at `address`.
+    pub fn pci_node(&self, address: &str) -> Option<u32> {
+        self.number(&format!("sys/bus/pci/devices/{address}/numa_node"))
     }
 
     /// The names in a folder, sorted.

@@ -53,7 +53,7 @@ pub(crate) fn read_limited(source: impl Read) -> Result<Vec<u8>, Error> {
 }
 
 /// The user's text, quoted for a message: short, and with nothing that a terminal would obey.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     const LONGEST: usize = 80;
     let mut shown = String::new();
     for character in text.chars().take(LONGEST) {

@@ -40,10 +40,6 @@ fn behind(root: &Sysroot, file: String) -> Option<Found> {
     }
 }
 
-fn pci_node(root: &Sysroot, address: &str) -> Option<u32> {
-    root.number(&format!("sys/bus/pci/devices/{address}/numa_node"))
-}
-
 fn nvidia(root: &Sysroot, dev: &[String], topology: bool) -> Vec<Found> {
     const GPUS: &str = "proc/driver/nvidia/gpus";
     let describe = |address: String| {
@@ -63,7 +59,7 @@ fn nvidia(root: &Sysroot, dev: &[String], topology: bool) -> Vec<Found> {
         let mut found = behind(root, format!("dev/nvidia{minor}"))?;
         if let Some((_, uuid, address)) = details.iter().find(|(known, ..)| *known == minor) {
             found.uuid.clone_from(uuid);
-            found.device.numa_node = pci_node(root, address);
+            found.device.numa_node = root.pci_node(address);
         }
         Some(found)
     };
@@ -75,7 +71,7 @@ fn ascend(root: &Sysroot, dev: &[String], topology: bool) -> Vec<Found> {
     let mut addresses = if topology { root.list(DRIVER) } else { Vec::new() };
     addresses.retain(|name| name.contains(':'));
     // Nothing here says which chip is at which address, so a node is known only if all share it.
-    let mut nodes: Vec<_> = addresses.iter().map(|address| pci_node(root, address)).collect();
+    let mut nodes: Vec<_> = addresses.iter().map(|address| root.pci_node(address)).collect();
     nodes.dedup();
     let device = |id| {
         let mut found = behind(root, format!("dev/davinci{id}"))?;
@@ -137,5 +133,5 @@ fn tpus(root: &Sysroot) -> Vec<Found> {
         };
         Found { device, uuid: None, file: Some(file) }
     };
-    tpu::chips(&root.path("")).into_iter().enumerate().map(chip).collect()
+    tpu::chips(root).into_iter().enumerate().map(chip).collect()
 }

@@ -5,6 +5,8 @@ use std::fmt;
 use launch_runner_core::Error;
 use launch_runner_core::limits::MAX_RANKS;
 
+use crate::text;
+
 /// Hosts along each axis, by size, for the versions that report no bounds of their own. The last
 /// column is the first version that has the size.
 const OLD_PODS: [(u32, [u32; 3], u32); 8] = [
@@ -110,6 +112,5 @@ impl fmt::Display for Bounds {
 }
 
 fn positive(text: &str) -> Option<u32> {
-    let digits = text.bytes().all(|byte| byte.is_ascii_digit());
-    text.parse().ok().filter(|number| digits && *number > 0)
+    text::number(text).filter(|number| *number > 0)
 }

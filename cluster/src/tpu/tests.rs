@@ -6,6 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::accelerator::{Accelerator, Bounds};
 use super::source::Source;
 use super::*;
+use crate::sysroot::Sysroot;
 
 const FOUR: &str = "w-0:71:192.0.2.9,w-1:72:192.0.2.3,w-2:73:192.0.2.8,w-3:74:192.0.2.4";
 
@@ -40,9 +41,10 @@ fn chips_are_told_from_the_vendors_other_devices() {
             fs::write(folder.join(name), format!("{value}\n")).unwrap();
         }
     }
-    let found: Vec<_> = chips(root.path()).into_iter().map(|it| (it.id, it.numa_node)).collect();
+    let found: Vec<_> =
+        chips(&Sysroot(root.path().into())).into_iter().map(|it| (it.id, it.numa_node)).collect();
     assert_eq!(found, [("0".to_owned(), None), ("1".to_owned(), Some(1))]);
-    assert_eq!(chips(&root.path().join("absent")), []);
+    assert_eq!(chips(&Sysroot(root.path().join("absent"))), []);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 use super::Backend;
 use super::cables::Wiring;
 use super::design::Design;
+use crate::listing::counted;
+use crate::table;
 
 /// A row for each port that has something in it.
 pub(super) fn table(wiring: &Wiring) -> String {
@@ -29,12 +31,7 @@ pub(super) fn table(wiring: &Wiring) -> String {
             first.map(|[name, sudo, rdma]| [name, sudo, rdma, "-".into(), "nothing".into()]),
         );
     }
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let (names, ports) = (width(0).unwrap_or(0), width(3).unwrap_or(0));
-    let line = |[name, sudo, rdma, port, target]: &[String; 5]| {
-        format!("{name:names$}  {sudo:4}  {rdma:4}  {port:ports$}  {target}\n")
-    };
-    rows.iter().map(line).collect()
+    table::render(&rows)
 }
 
 /// The design in one line.
@@ -44,8 +41,8 @@ pub(super) fn summary(wiring: &Wiring, design: &Design) -> String {
         Backend::Jaccl => format!("a mesh of {}", names.join(", ")),
         _ => format!("the ring {} - {}", names.join(" - "), names.first().unwrap_or(&"")),
     };
-    let plural = if design.width == 1 { "" } else { "s" };
-    format!("Backend {}: {shape}, with {} cable{plural} per link\n", design.backend, design.width)
+    let cables = counted(design.width as u64, "cable");
+    format!("Backend {}: {shape}, with {cables} per link\n", design.backend)
 }
 
 /// A node for each host and an edge for each cable.

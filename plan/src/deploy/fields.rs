@@ -2,7 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::problem::{Notes, Problem, Result, excerpt};
+use launch_cluster::text::quoted;
+
+use super::problem::{Notes, Problem, Result};
 use super::scalar::Scalar;
 use super::yaml::{Entry, Node, Value};
 
@@ -43,7 +45,7 @@ impl<'a> Field<'a> {
             Value::Scalar { text, .. } if text.is_empty() || self.node.is_null() => {
                 "empty".to_owned()
             }
-            Value::Scalar { text, .. } => excerpt(text),
+            Value::Scalar { text, .. } => quoted(text),
             Value::List(_) => "a list".to_owned(),
             Value::Map(_) => "a mapping".to_owned(),
         };
@@ -69,7 +71,7 @@ impl<'a> Field<'a> {
         if !value.eq_ignore_ascii_case(text) && text != "~" {
             notes.add(
                 self.line,
-                format!("{} is read as `{value}`; quote it to keep it as it is", excerpt(text)),
+                format!("{} is read as `{value}`; quote it to keep it as it is", quoted(text)),
             );
         }
         Ok(value)
@@ -185,7 +187,7 @@ impl<'a> Fields<'a> {
             }
             let guess = self.known.iter().find(|key| resembles(&entry.key, key));
             let guess = guess.map(|key| format!("; did you mean `{key}`?")).unwrap_or_default();
-            notes.add(entry.line, format!("unknown key {} is ignored{guess}", excerpt(&entry.key)));
+            notes.add(entry.line, format!("unknown key {} is ignored{guess}", quoted(&entry.key)));
         }
     }
 

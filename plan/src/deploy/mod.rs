@@ -112,8 +112,7 @@ impl Deployment {
 
     /// A name that only the readers of this very file share.
     fn fingerprint(&self) -> String {
-        let digest = Sha256::digest(&self.text);
-        digest.iter().take(6).fold("deploy-".to_owned(), |name, byte| format!("{name}{byte:02x}"))
+        format!("deploy-{:.12x}", Sha256::digest(&self.text))
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use launch_cluster::text::quoted;
+
 use super::fields::{Field, Fields};
 use super::groups::Groups;
-use super::problem::{Result, excerpt};
+use super::problem::Result;
 use super::reader::{Assignment, Reader};
 use super::service::{Duty, Proxy, RankTable, Server, Service, parse_port, set_network};
 use super::template::{Part, Template, Token, Variables, tokens};
@@ -135,7 +137,7 @@ fn variables(assignments: &[Assignment<'_>], reader: &mut Reader) -> Result<Vari
         }
         for token in tokens(value) {
             if let Token::Reference { typed, .. } = token {
-                let (typed, name) = (excerpt(typed), excerpt(name));
+                let (typed, name) = (quoted(typed), quoted(name));
                 let remark = format!("{typed} in {name} stays as typed: values are not expanded");
                 reader.notes.add(field.line, remark);
             }
@@ -170,7 +172,7 @@ fn variable_port(env: &Variables, assignments: &[Assignment<'_>]) -> Result<Opti
     let assignment = assignments.iter().find(|assignment| assignment.name == NAME);
     let Some((text, Assignment { field, .. })) = text.zip(assignment) else { return Ok(None) };
     parse_port(text).map(Some).ok_or_else(|| {
-        field.problem(format_args!("must be a port from 1 to 65535, but is {}", excerpt(text)))
+        field.problem(format_args!("must be a port from 1 to 65535, but is {}", quoted(text)))
     })
 }
 

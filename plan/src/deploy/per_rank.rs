@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use launch_cluster::text::quoted;
 use launch_runner_core::limits::MAX_RANKS;
 
 use super::fields::{Field, Fields};
 use super::groups::Groups;
-use super::problem::{Notes, Problem, Result, excerpt};
+use super::problem::{Notes, Problem, Result};
 use super::reader::{Assignment, Reader};
 use super::service::{Duty, Proxy, Server, Service, set_network};
 use super::template::{Part, Template, Token, Variables, shell_form, tokens};
@@ -212,7 +213,7 @@ fn expand(
 ) -> Result<Template> {
     let unknown_placeholder = |typed: &str| {
         let known: Vec<_> = placeholders.iter().map(|(name, _)| name).collect();
-        field.problem(format_args!("has {}, which is not a placeholder here", excerpt(typed))).hint(
+        field.problem(format_args!("has {}, which is not a placeholder here", quoted(typed))).hint(
             format!(
                 "`${{...}}` takes NODE_n_IP, {}; write a variable as `$NAME`",
                 known.join(", ")
@@ -246,7 +247,7 @@ fn expand(
                     Some(_) => format!("write `${{{name}}}`"),
                     None => "arguments take the variables of their node's `envs`".to_owned(),
                 };
-                field.problem(format_args!("has {}, which is not set", excerpt(typed))).hint(hint)
+                field.problem(format_args!("has {}, which is not set", quoted(typed))).hint(hint)
             })?,
         };
         reader.budget.append(&mut expanded, &value, field.line)?;

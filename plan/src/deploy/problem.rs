@@ -40,11 +40,3 @@ impl Notes {
         self.0.into_iter().map(|(line, message)| format!("{source}:{line}: {message}")).collect()
     }
 }
-
-/// The start of `text`, in backquotes and on one line, for a message.
-pub(super) fn excerpt(text: &str) -> String {
-    const MOST: usize = 60;
-    let start: String =
-        text.chars().take(MOST).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    format!("`{start}{}`", if text.chars().nth(MOST).is_some() { "..." } else { "" })
-}

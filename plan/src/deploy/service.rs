@@ -3,8 +3,10 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use launch_cluster::text::quoted;
+
 use super::fields::Field;
-use super::problem::{Notes, Result, excerpt};
+use super::problem::{Notes, Result};
 use super::template::{Part, Template, Variables};
 
 /// Where vllm-ascend keeps its proxies, from the root of its checkout.
@@ -84,7 +86,7 @@ impl Server {
             // A variable that was left as typed has been named already.
             Some(text) if !text.contains('$') => parse_port(text).ok_or_else(|| {
                 command
-                    .problem(format_args!("has {} after `--port`, which is no port", excerpt(text)))
+                    .problem(format_args!("has {} after `--port`, which is no port", quoted(text)))
             })?,
             Some(_) => port,
             None => {

@@ -3,8 +3,10 @@
 //! `shell_words` cannot do it: `#` is ordinary here, and a variable is replaced even inside single
 //! quotes, while its value must never be split or unquoted.
 
+use launch_cluster::text::quoted;
+
 use super::fields::Field;
-use super::problem::{Notes, Result, excerpt};
+use super::problem::{Notes, Result};
 use super::template::{Budget, Template, Token, Variables, shell_form, tokens};
 use super::yaml::is_odd_space;
 
@@ -84,7 +86,7 @@ pub(super) fn split(
             },
         };
         if let Some(typed) = unexpanded {
-            let typed = excerpt(typed);
+            let typed = quoted(typed);
             command.note(
                 notes,
                 format_args!("has {typed}, which the file does not set: it stays as typed"),

@@ -1,7 +1,6 @@
 //! Binds a host's processes to CPUs and memory as `--bind_core` and `--bind_numa` say.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
@@ -39,10 +38,7 @@ impl Binding {
         }
         let path = caller.path(Path::new(given));
         let json = text::read(&path).map_err(|error| error.at("--bind_numa"))?;
-        let hash = Sha256::digest(&json).iter().fold(String::new(), |mut hex, byte| {
-            let _ = write!(hex, "{byte:02x}");
-            hex
-        });
+        let hash = format!("{:x}", Sha256::digest(&json));
         env.set("MSRUN_BIND_FILE", path.components().collect::<std::path::PathBuf>());
         env.set("MSRUN_BIND_FILE_HASH", hash);
         Self::with_nodes(cpus, &json).map_err(|error| error.at(given))

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket}
 
 use launch_cluster::hostlist;
 use launch_runner_core::Error;
+use launch_runner_core::hostlist::is_loopback;
 
 use super::super::argparse::Arguments;
 
@@ -45,7 +46,7 @@ impl Master {
     }
 
     pub(super) fn means_loopback(&self) -> bool {
-        is_loopback(&self.0) || self.0.eq_ignore_ascii_case("localhost")
+        is_loopback(&self.0)
     }
 
     /// The warning for a job of several hosts, if they cannot meet here.
@@ -70,8 +71,4 @@ impl Master {
         Error::cluster(format!("cannot {action} --master_addr {}: {reason}", self.0))
             .hint("give an IP address of the scheduler's host that every host reaches")
     }
-}
-
-pub(super) fn is_loopback(address: &str) -> bool {
-    address.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }

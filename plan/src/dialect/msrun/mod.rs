@@ -16,11 +16,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use launch_runner_core::Error;
+use launch_runner_core::hostlist::is_loopback;
 use launch_runner_core::limits::MAX_RANKS;
 use launch_runner_core::supervision::{Join, Stdin};
 
 use self::binding::Binding;
-use self::master::{Master, is_loopback};
+use self::master::Master;
 use self::processes::{Logs, Mode, Processes, Simulation};
 use super::argparse::{Arguments, Flag, Grammar};
 use crate::{Caller, Program, Request, Slots, Translation, options, peers};

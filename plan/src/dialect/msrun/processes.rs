@@ -8,11 +8,11 @@ use std::sync::{Mutex, PoisonError};
 use launch_frameworks::mindspore::{Rendezvous, number_worker};
 use launch_frameworks::{Framework, Layout, LayoutHost};
 use launch_runner_core::Error;
+use launch_runner_core::hostlist::is_loopback;
 use launch_runner_core::process::{HostPlan, LogFile, Preparation, ProcessSpec, Route};
 
 use super::analysis::{self, Log};
 use super::binding::Binding;
-use super::master::is_loopback;
 use crate::Diagnosis;
 use crate::options::Ranks;
 

@@ -5,7 +5,6 @@ use launch_runner_core::env::Environment;
 use launch_runner_core::facts::{Address, Cpu, Device, HostFacts, Vendor};
 use launch_runner_core::process::{HostPlan, ProcessSpec};
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::analysis::{self, Findings, Log};
 use super::*;
@@ -267,7 +266,7 @@ fn a_flood_of_errors_is_cut_to_its_start_and_end() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(crate::testing::seeded())]
 
     #[test]
     fn a_line_is_shown_if_an_error_is_within_five(marks in prop::collection::vec(prop::bool::weighted(0.06), 0..80)) {
