@@ -1,14 +1,18 @@
 //! The JSON hostfile of `mlx.launch` and `mlx.distributed_config`.
 
+use std::ffi::OsStr;
 use std::fmt;
+use std::net::IpAddr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use launch_runner_core::limits::{MAX_HOSTS, MAX_NESTING};
+use launch_runner_core::options::is_variable_name;
 use launch_runner_core::{Error, Host};
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 
-use crate::hostlist::{self, Collector};
+use crate::hostlist::{self, Collector, Entry};
 use crate::text;
 
 const EXPECTED: &str =
@@ -85,6 +89,46 @@ impl MlxHostfile {
             0 => Err(Error::usage("no host is listed").hint(EXPECTED).at(source)),
             count if count > MAX_HOSTS => Err(hostlist::too_many_hosts().at(source)),
             _ => Ok(file),
+        }
+    }
+
+    /// What MLX's `--hosts` means: an entry for each item, in order. An address that is given in
+    /// place of a name is also the entry's `ips`. Ranges such as `mac[1-4]` are expanded.
+    pub fn from_list(list: &str) -> Result<Self, Error> {
+        let mut file = Self::default();
+        for item in hostlist::items(list) {
+            let entry = Entry::parse(item)?;
+            if entry.slots.is_some() {
+                return Err(Error::usage(format!("{item:?} has a slot count"))
+                    .hint("here each item is one rank: name a host once for each of its ranks"));
+            }
+            for name in hostlist::expand(entry.pattern)? {
+                let login = entry.user.map_or(name.clone(), |user| format!("{user}@{name}"));
+                let mut host = MlxHost::new(login);
+                host.ips.extend(Some(name).filter(|name| name.parse::<IpAddr>().is_ok()));
+                file.hosts.push(host);
+            }
+            if file.hosts.len() > MAX_HOSTS {
+                return Err(hostlist::too_many_hosts());
+            }
+        }
+        Ok(file)
+    }
+
+    /// The name and value in an item of `envs`. A bare name has an empty value.
+    pub fn variable(item: &OsStr) -> Result<(&str, &OsStr), Error> {
+        let mut parts = item.as_bytes().splitn(2, |byte| *byte == b'=');
+        let name = parts.next().unwrap_or_default();
+        let value = parts.next().unwrap_or_default();
+        match str::from_utf8(name) {
+            Ok(name) if is_variable_name(name) && !value.contains(&0) => {
+                Ok((name, OsStr::from_bytes(value)))
+            }
+            // The value may be a secret.
+            _ => {
+                Err(Error::usage(format!("cannot set the variable {:?}", OsStr::from_bytes(name)))
+                    .hint("write NAME=VALUE, with letters, digits and _ in NAME"))
+            }
         }
     }
 

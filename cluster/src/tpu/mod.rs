@@ -15,14 +15,14 @@ use launch_runner_core::facts::{FactRequest, HostFacts, Vendor};
 use launch_runner_core::{Error, Host};
 
 pub(crate) use self::chips::chips;
-pub use self::slice::Slice;
+use self::slice::Slice;
 use self::source::{PROCESS_BOUNDS, described_by_environment};
 
 /// The topic that asks a host about its slice. The answers are the notes named `tpu.*`.
-pub const TOPIC: &str = "tpu";
+const TOPIC: &str = "tpu";
 
 /// The workers of this machine's slice, in the order of their ids.
-pub fn hosts(environment: &Environment) -> Result<Vec<Host>, Error> {
+pub(crate) fn hosts(environment: &Environment) -> Result<Vec<Host>, Error> {
     Slice::read(environment).map(|slice| slice.hosts())
 }
 
@@ -36,7 +36,7 @@ pub fn describe(environment: &Environment) -> Result<String, Error> {
 ///
 /// Only a host that has chips asks the metadata service. A slice that cannot be read is a note,
 /// not an error: a job of one process does without.
-pub fn gather(
+pub(crate) fn gather(
     request: &FactRequest,
     environment: &Environment,
     facts: &mut HostFacts,

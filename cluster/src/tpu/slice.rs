@@ -6,7 +6,6 @@ use std::fmt;
 use launch_runner_core::env::Environment;
 use launch_runner_core::limits::MAX_HOSTS;
 use launch_runner_core::{Error, Host};
-use serde::Serialize;
 
 use super::accelerator::{Accelerator, Bounds};
 use super::source::{
@@ -18,11 +17,9 @@ use crate::{hostlist, variables};
 const MESH_HINT: &str = "bounds are three counts, such as 2,2,1";
 
 /// The slice that this machine is a worker of.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Slice {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Slice {
     /// The accelerator type, such as `v5litepod-16`.
-    #[serde(rename = "type")]
     pub accelerator_type: String,
     /// The generation, such as `v5e`.
     pub generation: String,
@@ -36,12 +33,9 @@ pub struct Slice {
     pub workers: Vec<String>,
     /// This machine's place among them, where it knows.
     pub worker_id: Option<u32>,
-    #[serde(skip)]
     version: u32,
-    #[serde(skip)]
     slots: u32,
     /// The variables that hold a whole host's value under a name that each process also has.
-    #[serde(skip)]
     per_host: Vec<&'static str>,
 }
 

@@ -1,11 +1,8 @@
-//! The entries of MLX's hostfile: from a list of hosts, for Ethernet, and for a design of cables.
+//! The entries of MLX's hostfile, for Ethernet and for a design of cables.
 
-use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv4Addr};
-use std::os::unix::ffi::OsStrExt;
 
 use launch_runner_core::Error;
-use launch_runner_core::options::is_variable_name;
 
 use super::Backend;
 use super::addresses::{Addresses, CABLE_PREFIX};
@@ -13,49 +10,6 @@ use super::cables::Wiring;
 use super::design::Design;
 use super::machine::Machine;
 use crate::hostfile::{MlxHost, MlxHostfile, Rdma};
-use crate::hostlist::{self, Entry};
-
-impl MlxHostfile {
-    /// What MLX's `--hosts` means: an entry for each item, in order. An address that is given in
-    /// place of a name is also the entry's `ips`. Ranges such as `mac[1-4]` are expanded.
-    pub fn from_list(list: &str) -> Result<Self, Error> {
-        let mut file = Self::default();
-        for item in hostlist::items(list) {
-            let entry = Entry::parse(item)?;
-            if entry.slots.is_some() {
-                return Err(Error::usage(format!("{item:?} has a slot count"))
-                    .hint("here each item is one rank: name a host once for each of its ranks"));
-            }
-            for name in hostlist::expand(entry.pattern)? {
-                let login = entry.user.map_or(name.clone(), |user| format!("{user}@{name}"));
-                let mut host = MlxHost::new(login);
-                host.ips.extend(Some(name).filter(|name| name.parse::<IpAddr>().is_ok()));
-                file.hosts.push(host);
-            }
-            if file.hosts.len() > launch_runner_core::limits::MAX_HOSTS {
-                return Err(hostlist::too_many_hosts());
-            }
-        }
-        Ok(file)
-    }
-
-    /// The name and value in an item of `envs`. A bare name has an empty value.
-    pub fn variable(item: &OsStr) -> Result<(&str, &OsStr), Error> {
-        let mut parts = item.as_bytes().splitn(2, |byte| *byte == b'=');
-        let name = parts.next().unwrap_or_default();
-        let value = parts.next().unwrap_or_default();
-        match str::from_utf8(name) {
-            Ok(name) if is_variable_name(name) && !value.contains(&0) => {
-                Ok((name, OsStr::from_bytes(value)))
-            }
-            // The value may be a secret.
-            _ => {
-                Err(Error::usage(format!("cannot set the variable {:?}", OsStr::from_bytes(name)))
-                    .hint("write NAME=VALUE, with letters, digits and _ in NAME"))
-            }
-        }
-    }
-}
 
 /// One item for each name, with its last value.
 pub(super) fn merge_envs<'a>(
