@@ -17,6 +17,7 @@ mod request;
 mod resolve;
 pub mod settings;
 mod site;
+mod suggest;
 #[cfg(test)]
 mod testing;
 

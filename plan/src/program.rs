@@ -10,7 +10,8 @@ use launch_runner_core::process::Need;
 use crate::site::Site;
 use crate::{Caller, Program, Request};
 
-const PYTHONS: [&str; 2] = ["python", "python3"];
+/// The names under which Python is looked for, best first.
+pub(crate) const PYTHONS: [&str; 2] = ["python", "python3"];
 
 /// A request's program, with what the caller's machine can say about it.
 #[derive(Clone, Debug, Default)]
@@ -159,7 +160,7 @@ fn pythons(names: Vec<OsString>, request: &Request, caller: &Caller, site: &Site
 
 /// The first folder of the caller's `PATH` that has any of `names` decides. Links stay as they
 /// are, since a virtual environment's Python is one.
-fn on_path(names: &[OsString], caller: &Caller) -> Option<OsString> {
+pub(crate) fn on_path(names: &[OsString], caller: &Caller) -> Option<OsString> {
     std::env::split_paths(caller.var_os("PATH")?).find_map(|folder| {
         let folder = caller.cwd.join(folder);
         names.iter().find_map(|name| which::which(folder.join(name)).ok()).map(Into::into)

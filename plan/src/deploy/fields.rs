@@ -7,6 +7,7 @@ use launch_cluster::text::quoted;
 use super::problem::{Notes, Problem, Result};
 use super::scalar::Scalar;
 use super::yaml::{Entry, Node, Value};
+use crate::suggest::nearest;
 
 /// A node, and what messages call it.
 #[derive(Clone, Debug)]
@@ -167,7 +168,7 @@ impl<'a> Fields<'a> {
                 return self.field(entry).problem("is empty");
             }
             let problem = self.owner.problem(format_args!("has no `{key}`"));
-            match self.entries.iter().find(|entry| resembles(&entry.key, key)) {
+            match self.entries.iter().find(|entry| nearest(&entry.key, [key]).is_some()) {
                 Some(entry) => problem.hint(format!("line {} has `{}`", entry.line, entry.key)),
                 None => problem,
             }
@@ -185,7 +186,7 @@ impl<'a> Fields<'a> {
             if entry.node.anchored || self.known.iter().any(|key| same_key(&entry.key, key)) {
                 continue;
             }
-            let guess = self.known.iter().find(|key| resembles(&entry.key, key));
+            let guess = nearest(&entry.key, self.known.iter().copied());
             let guess = guess.map(|key| format!("; did you mean `{key}`?")).unwrap_or_default();
             notes.add(entry.line, format!("unknown key {} is ignored{guess}", quoted(&entry.key)));
         }
@@ -206,8 +207,4 @@ impl<'a> Fields<'a> {
 fn same_key(typed: &str, key: &str) -> bool {
     let normal = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
     typed.bytes().map(normal).eq(key.bytes())
-}
-
-fn resembles(typed: &str, key: &str) -> bool {
-    typed.len().abs_diff(key.len()) <= 2 && strsim::osa_distance(typed, key) <= key.len().min(8) / 4
 }

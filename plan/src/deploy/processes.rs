@@ -13,6 +13,7 @@ use super::node::{Node, PROXY_PORTS};
 use super::service::Service;
 use super::template::{Part, Template};
 use crate::Request;
+use crate::program::PYTHONS;
 
 #[derive(Debug)]
 pub(super) struct Processes {
@@ -56,7 +57,7 @@ impl Processes {
                 && request.hosts.len() > service.nodes.len(),
             pythons: match &request.python {
                 Some(python) => vec![python.clone()],
-                None => vec!["python".into(), "python3".into()],
+                None => PYTHONS.map(Into::into).to_vec(),
             },
             first_ranks,
             ports,

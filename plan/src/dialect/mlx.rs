@@ -17,6 +17,7 @@ use launch_runner_core::process::{HostPlan, Preparation};
 use launch_runner_core::supervision::Stdin;
 
 use super::argparse::{Arguments, Flag, Grammar};
+use crate::program::{self, PYTHONS};
 use crate::{Caller, Program, Request, Slots, Translation};
 
 const LOOPBACK: &str = "127.0.0.1";
@@ -183,7 +184,7 @@ fn use_mpi(request: &mut Request, caller: &Caller) {
 }
 
 fn interpreter(args: &Arguments, caller: &Caller) -> Result<PathBuf, Error> {
-    let on_path = || ["python", "python3"].iter().find_map(|name| find(name.as_ref(), caller));
+    let on_path = || program::on_path(&PYTHONS.map(Into::into), caller).map(PathBuf::from);
     args.raw("--python").map(PathBuf::from).or_else(on_path).ok_or_else(|| {
         Error::new(launch_runner_core::ErrorKind::NotFound, "there is no python on PATH")
             .hint("activate the environment that has MLX, or pass --python")

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use launch_cluster::hostlist;
 use launch_runner_core::limits::{MAX_HOSTS, MAX_RANKS};
 
 use crate::Slots;
@@ -92,15 +93,8 @@ pub fn endpoint(text: &str) -> Result<(String, u16), String> {
 
 /// Reads a host name or an IP address.
 pub(crate) fn address(text: &str) -> Result<String, String> {
-    let text = text.trim();
-    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    let is_name = bare.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && bare.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-    if is_name || bare.parse::<std::net::IpAddr>().is_ok() {
-        Ok(bare.to_owned())
-    } else {
-        Err("expected a host name or an IP address".into())
-    }
+    let host = hostlist::host(text.trim()).ok().filter(|host| host.user.is_none());
+    host.map(|host| host.name).ok_or_else(|| "expected a host name or an IP address".into())
 }
 
 pub(crate) fn prefix(template: &str) -> Result<String, String> {

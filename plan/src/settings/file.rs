@@ -10,9 +10,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{DEFINITION, Setting, long, option, spell};
-
-/// How alike two names must be for one to be suggested for the other.
-const ALIKE: f64 = 0.75;
+use crate::suggest::nearest;
 
 /// The settings at the top of the file, and then those of `profile`. Every profile is checked.
 pub(super) fn layers(
@@ -126,13 +124,11 @@ fn known(key: &str) -> Result<&'static Arg, Error> {
         }
         Some(option) => Ok(option),
         None => {
-            let spelt: String =
-                key.to_ascii_lowercase().replace('_', "-").chars().take(64).collect();
-            let names = DEFINITION.get_arguments().filter_map(Arg::get_long);
-            let scored = names.map(|name| (strsim::jaro_winkler(&spelt, name), name));
-            let hint = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-                Some((score, name)) if score >= ALIKE => format!("did you mean `{name}`?"),
-                _ => "the keys are the long options of `launch --help`".to_owned(),
+            let spelt = key.to_ascii_lowercase().replace('_', "-");
+            let names = Vec::from_iter(DEFINITION.get_arguments().filter_map(Arg::get_long));
+            let hint = match nearest(&spelt, names) {
+                Some(name) => format!("did you mean `{name}`?"),
+                None => "the keys are the long options of `launch --help`".to_owned(),
             };
             Err(Error::usage(format!("unknown key `{}`", key.escape_debug())).hint(hint))
         }

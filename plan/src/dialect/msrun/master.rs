@@ -2,11 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 
-use launch_cluster::hostlist;
 use launch_runner_core::Error;
 use launch_runner_core::hostlist::is_loopback;
 
 use super::super::argparse::Arguments;
+use crate::options;
 
 /// A name or an IP address, as it was given.
 #[derive(Debug)]
@@ -14,10 +14,9 @@ pub(super) struct Master(String);
 
 impl Master {
     pub(super) fn read(flags: &Arguments) -> Result<Self, Error> {
-        let parse =
-            |text: &str| hostlist::host(text.trim()).ok().filter(|host| host.user.is_none());
+        let parse = |text: &str| options::address(text).ok();
         let given = flags.parsed_with("--master_addr", "a host name or an IP address", parse)?;
-        Ok(Self(given.map_or_else(|| Ipv4Addr::LOCALHOST.to_string(), |host| host.name)))
+        Ok(Self(given.unwrap_or_else(|| Ipv4Addr::LOCALHOST.to_string())))
     }
 
     /// Its IP address. A dry run looks nothing up, and has a placeholder for a name.

@@ -1,0 +1,35 @@
+//! Which known name a mistyped one was meant to be.
+
+/// The name that `typed` differs from by a slip or two, or else the shortest that it is a part of.
+pub(crate) fn nearest<'a>(
+    typed: &str,
+    names: impl IntoIterator<Item = &'a str, IntoIter: Clone>,
+) -> Option<&'a str> {
+    let slips = |name: &'a str| {
+        let most = name.len().min(8) / 4;
+        // The lengths are compared first, since a user's text may be megabytes long.
+        let count = (typed.len().abs_diff(name.len()) <= most)
+            .then(|| strsim::osa_distance(typed, name))
+            .filter(|count| *count <= most)?;
+        Some((count, name))
+    };
+    let names = names.into_iter();
+    let wholes = names.clone().filter(|name| typed.len() > 3 && name.contains(typed));
+    let closest = names.filter_map(slips).min().map(|(_, name)| name);
+    closest.or_else(|| wholes.min_by_key(|name| name.len()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::nearest;
+
+    #[test]
+    fn slips_and_parts_are_recognised_and_other_words_are_not() {
+        let meant = |typed| nearest(typed, ["hosts", "hostfile", "nproc-per-node", "env"]);
+        assert_eq!(meant("hsots"), Some("hosts"));
+        assert_eq!(meant("host-files"), Some("hostfile"));
+        assert_eq!(meant("nproc"), Some("nproc-per-node"));
+        assert_eq!(meant("cwd"), None);
+        assert_eq!(meant(""), None);
+    }
+}
