@@ -35,6 +35,8 @@ pub struct Request {
     pub excluded_slots: std::collections::BTreeMap<String, Vec<u32>>,
     /// Filters that wait for the hosts of a scheduler's job.
     pub(crate) filters: crate::placement::Filters,
+    /// The hostfile, if it is MLX's JSON. It is kept because a pipe cannot be read again.
+    pub(crate) mlx_hostfile: Option<(PathBuf, launch_cluster::hostfile::MlxHostfile)>,
     /// Ranks on each host, in place of the hosts' own counts.
     pub slots: Option<Slots>,
     /// Where several joined instances share a host, how many are on each. Otherwise empty.

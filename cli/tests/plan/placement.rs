@@ -2,6 +2,8 @@
 
 use serde_json::json;
 
+use launch_fixtures::Running;
+
 use crate::Desk;
 
 const ALLOCATION: &str = "SLURM_JOB_ID=7 SLURM_JOB_NODELIST=node[0-1]";
@@ -114,4 +116,14 @@ fn a_dry_run_folds_equal_hosts() {
     let text = desk.launch(line).success().stdout;
     let plan = text.split("\ncommands:").next().unwrap();
     insta::assert_snapshot!(plan.replace(desk.path("").to_str().unwrap(), "[DESK]"));
+}
+
+#[test]
+fn an_mlx_hostfile_may_be_a_pipe() {
+    let desk = Desk::new();
+    let mut job = Running::start(&mut desk.command("--framework mlx -H /dev/stdin --dry-run x"));
+    job.write(r#"{"envs": ["FROM=file"], "hosts": [{"ssh": "a"}, {"ssh": "b"}]}"#);
+    job.close_stdin();
+    let plan = job.finish().success().stdout;
+    assert!(plan.contains("FROM=file"), "{plan}");
 }

@@ -106,17 +106,12 @@ pub fn translate(args: &[OsString], caller: &Caller) -> Result<Translation, Erro
 
 /// Does `--framework mlx`, once the request has its hosts, variables and backend.
 ///
-/// If `hostfile` is in one of MLX's forms, its addresses, devices, variables and backend are used.
-pub fn select(
-    request: &mut Request,
-    hostfile: Option<&Path>,
-    caller: &Caller,
-) -> Result<(), Error> {
+/// If its hostfile is in one of MLX's forms, that file's addresses, devices, variables and backend
+/// are used.
+pub(crate) fn select(request: &mut Request, caller: &Caller) -> Result<(), Error> {
     let mut mlx = Mlx::default();
     mlx.backend = request.mpi.then_some(Backend::Mpi);
-    if let Some(path) = hostfile
-        && let Some(file) = launch_cluster::hostfile::read(caller.path(path))?.mlx
-    {
+    if let Some((path, file)) = request.mlx_hostfile.take() {
         adopt(&file, &mut mlx, &mut request.env).map_err(|error| error.at(path.display()))?;
     }
     if mlx.backend == Some(Backend::Mpi) {

@@ -34,13 +34,13 @@ pub struct ClusterOptions {
     /// A hostfile, in any common form
     #[arg(short = 'H', long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     #[arg(conflicts_with_all = ["hosts", "discover"], help_heading = HOSTS)]
-    pub(super) hostfile: Option<PathBuf>,
+    hostfile: Option<PathBuf>,
     /// Hosts and their slots: 'node[0-3]:2,big:8'
     #[arg(long, value_name = "LIST", conflicts_with = "discover", help_heading = HOSTS)]
     hosts: Vec<String>,
     /// slurm, pbs, lsf, sge, lws, tpu or cmd:COMMAND
     #[arg(long, value_name = "SOURCE", help_heading = HOSTS)]
-    pub(super) discover: Option<String>,
+    discover: Option<String>,
     /// Use only these: 'node0@node1:0,2', 'node[0-3]'
     #[arg(long, value_name = "FILTER", help_heading = HOSTS)]
     include: Vec<String>,
@@ -91,7 +91,11 @@ impl ClusterOptions {
         request.interfaces = interfaces.map(|name| name.trim().to_owned()).collect();
         request.hosts = match (&joined(&self.hosts, ","), &self.hostfile, self.source()?) {
             (Some(list), ..) => hostlist::parse(list).map_err(|error| error.at("--hosts"))?,
-            (_, Some(path), _) => hostfile::read(caller.path(path))?.hosts,
+            (_, Some(path), _) => {
+                let file = hostfile::read(caller.path(path))?;
+                request.mlx_hostfile = file.mlx.map(|mlx| (path.clone(), mlx));
+                file.hosts
+            }
             (.., Some(source)) => source.hosts(&caller.env)?,
             _ => Vec::new(),
         };

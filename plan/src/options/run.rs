@@ -105,9 +105,7 @@ impl RunOptions {
             Some("mindspore") => Arc::new(MindSpore::default()),
             Some("xla") if request.dry_run => Arc::new(self.xla_preview(request, caller)),
             Some("xla") => Arc::new(Xla::default()),
-            Some("mlx") => {
-                return mlx::select(request, self.job.cluster.hostfile.as_deref(), caller);
-            }
+            Some("mlx") => return mlx::select(request, caller),
             _ => return Ok(()),
         };
         request.frameworks.push(framework);
@@ -118,7 +116,7 @@ impl RunOptions {
     fn xla_preview(&self, request: &Request, caller: &Caller) -> Xla {
         let mut environment = caller.env.clone();
         request.env.apply(&mut environment);
-        let source = self.job.cluster.discover.as_deref().and_then(|name| name.parse().ok());
+        let source = self.job.cluster.source().ok().flatten();
         Xla::default().assuming(tpu::preview(&environment, source == Some(Source::Tpu)))
     }
 
