@@ -52,6 +52,7 @@ pub struct MlxHost {
 /// The RDMA devices from one rank to another.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
+#[non_exhaustive]
 pub enum Rdma {
     /// `null`: the rank itself, or one with no cable to it.
     #[default]

@@ -9,7 +9,7 @@ mod environment;
 mod job;
 mod run;
 mod supervision;
-pub(crate) mod values;
+mod values;
 
 use launch_runner_core::Error;
 
@@ -17,10 +17,9 @@ pub use cluster::ClusterOptions;
 pub use environment::EnvironmentOptions;
 pub use job::JobOptions;
 pub use run::RunOptions;
-pub use supervision::{OutputOptions, SupervisionOptions};
-pub use values::{Ranks, duration, endpoint, node_count, positive_duration, ranks};
-#[allow(unused_imports)]
-pub(crate) use values::{address, slots};
+use supervision::{OutputOptions, SupervisionOptions};
+pub use values::{Ranks, duration, positive_duration, ranks};
+pub(crate) use values::{address, node_count, slots};
 
 #[cfg(doc)]
 use crate::Request;
