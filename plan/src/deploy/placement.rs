@@ -1,7 +1,6 @@
 //! Which machines are the nodes, and whether this instance starts them all or is one of them.
 
 use launch_cluster::discover::{Source, lws};
-use launch_runner_core::supervision::Join;
 use launch_runner_core::{Error, Host};
 
 use super::{Deployment, File};
@@ -140,13 +139,12 @@ fn take_place(
         ));
         return;
     }
-    let mut join = Join::default();
+    let mut join = peers::new_join(caller);
     join.host = names.into_iter().next().unwrap_or_default();
     join.port = JOIN_PORT;
     join.node_rank = Some(index as u32);
     join.lead = Some(index == 0);
     join.name = deployment.fingerprint();
-    join.token = peers::token(caller);
     request.supervision.join = Some(join);
 }
 

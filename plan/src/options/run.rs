@@ -129,7 +129,7 @@ impl RunOptions {
     }
 
     fn joining(&self, request: &Request, caller: &Caller) -> Result<Option<Join>, Error> {
-        let mut join = Join::default();
+        let mut join = peers::new_join(caller);
         let first = request.hosts.first().map(|host| &host.name);
         match (&self.join, self.node_rank, self.master_addr.as_ref().or(first)) {
             (Some((host, port)), ..) => (join.host, join.port) = (host.clone(), *port),
@@ -145,7 +145,6 @@ impl RunOptions {
         }
         join.lend_port = self.join.is_none() || self.master_port == Some(join.port);
         join.node_rank = self.node_rank;
-        join.token = peers::token(caller);
         Ok(Some(join))
     }
 }

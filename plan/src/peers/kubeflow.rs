@@ -5,7 +5,6 @@
 //! processes. An elastic job has only `PET_*`.
 
 use launch_runner_core::Error;
-use launch_runner_core::supervision::Join;
 
 use super::number;
 use crate::dialect::torchrun;
@@ -112,7 +111,7 @@ impl Pod {
         if self.count == 1 {
             return Ok(());
         }
-        let mut join = Join::default();
+        let mut join = super::new_join(caller);
         // The master's name is a service's, whose address the master itself may not have.
         join.lead = Some(self.place == 0);
         join.node_rank = (*size.end() == self.count).then_some(self.place);
@@ -120,7 +119,6 @@ impl Pod {
         join.port = self.port;
         join.lend_port = *request.master_port.get_or_insert(self.port) == self.port;
         join.host = request.master_addr.get_or_insert(self.master).clone();
-        join.token = super::token(caller);
         request.supervision.join = Some(join);
         request.supervision.nodes = Some(size);
         Ok(())

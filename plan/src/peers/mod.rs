@@ -6,10 +6,10 @@ mod slurm;
 #[cfg(test)]
 mod tests;
 
-use std::ffi::OsString;
 use std::ops::RangeInclusive;
 
 use launch_runner_core::Error;
+use launch_runner_core::supervision::Join;
 
 use crate::{Caller, Request};
 pub use shared::share_nodes;
@@ -33,9 +33,11 @@ pub(crate) fn is_placed(caller: &Caller) -> Result<bool, Error> {
     Ok(caller.var_os("LAUNCH_JOB_ID").is_some() || slurm::id_and_tasks(caller)?.is_some())
 }
 
-/// The secret that the instances of a joined job must all hold.
-pub(crate) fn token(caller: &Caller) -> Option<OsString> {
-    caller.var_os("LAUNCH_TOKEN").map(Into::into)
+/// The start of every join, with the secret that all its instances must hold.
+pub(crate) fn new_join(caller: &Caller) -> Join {
+    let mut join = Join::default();
+    join.token = caller.var_os("LAUNCH_TOKEN").map(Into::into);
+    join
 }
 
 /// The value of a variable that must be a whole number if it is set.

@@ -130,7 +130,7 @@ impl Step {
     }
 
     fn meeting(&self, request: &Request, caller: &Caller) -> Join {
-        let mut join = Join::default();
+        let mut join = super::new_join(caller);
         join.host = request.master_addr.clone().unwrap_or_else(|| self.first_node.clone());
         // Jobs and steps that run side by side have neighbouring ids, and get distinct ports.
         let offset = (u64::from(self.job) * 97 + u64::from(self.id)) % PORTS;
@@ -138,7 +138,6 @@ impl Step {
         join.lend_port = request.master_port == Some(join.port);
         join.lead = Some(self.place == 0);
         join.name = format!("Slurm step {}.{}", self.job, self.id);
-        join.token = super::token(caller);
         join
     }
 }

@@ -11,6 +11,7 @@ use std::str::FromStr;
 
 use launch_runner_core::Error;
 
+use crate::suggest::nearest;
 use crate::{Request, options};
 
 /// One flag. Its first spelling is the name by which [`Arguments`] is asked for it.
@@ -186,13 +187,9 @@ impl Grammar {
 
     fn unknown(&self, typed: &str) -> Error {
         let error = self.misuse(&typed.escape_debug().to_string(), "is not a flag of this command");
-        let spellings = self.all_flags().flat_map(|flag| flag.spellings);
-        let distance = |known: &str| strsim::osa_distance(known, typed);
-        match spellings.filter(|known| known.len() > 2).min_by_key(|known| distance(known)) {
-            Some(nearest) if distance(nearest) <= 2 => {
-                error.hint(format!("did you mean {nearest}?"))
-            }
-            _ => error,
+        match nearest(typed, self.all_flags().flat_map(|flag| flag.spellings).copied()) {
+            Some(name) => error.hint(format!("did you mean {name}?")),
+            None => error,
         }
     }
 

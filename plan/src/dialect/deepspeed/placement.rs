@@ -7,7 +7,6 @@ use launch_cluster::filter::{self, Selection};
 use launch_cluster::hostlist;
 use launch_cluster::network::Interfaces;
 use launch_runner_core::limits::{MAX_HOSTS, MAX_RANKS};
-use launch_runner_core::supervision::Join;
 use launch_runner_core::{Error, Host};
 
 use super::{hostfile, limit};
@@ -126,7 +125,7 @@ fn join(
     let (Some(first), Some(own)) = (selection.hosts.first(), selection.hosts.get(place)) else {
         return Ok(());
     };
-    let mut join = Join::default();
+    let mut join = peers::new_join(caller);
     join.host = request.master_addr.clone().unwrap_or_else(|| first.name.clone());
     join.port = request.master_port.ok_or_else(|| {
         Error::usage("with --no_ssh the hosts meet on --master_port, so it cannot be 0")
@@ -134,7 +133,6 @@ fn join(
     })?;
     join.lend_port = true;
     join.node_rank = u32::try_from(place).ok();
-    join.token = peers::token(caller);
     let count = u32::try_from(selection.hosts.len()).unwrap_or(u32::MAX);
     request.supervision.join = Some(join);
     request.supervision.nodes = Some(count..=count);

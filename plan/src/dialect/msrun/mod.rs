@@ -18,7 +18,7 @@ use std::time::Duration;
 use launch_runner_core::Error;
 use launch_runner_core::hostlist::is_loopback;
 use launch_runner_core::limits::MAX_RANKS;
-use launch_runner_core::supervision::{Join, Stdin};
+use launch_runner_core::supervision::Stdin;
 
 use self::binding::Binding;
 use self::master::Master;
@@ -141,14 +141,13 @@ fn meet(
         return Err(Error::usage("--master_port 0 cannot be known to the other hosts")
             .hint("give every host the same port"));
     }
-    let mut join = Join::default();
+    let mut join = peers::new_join(caller);
     join.host = address.to_owned();
     join.port = port;
     join.node_rank = node_rank;
     join.lend_port = true;
     join.world_size = Some(workers);
     join.name = "msrun".to_owned();
-    join.token = peers::token(caller);
     request.supervision.join = Some(join);
     let wait = u64::try_from(timeout).map_or(FOR_EVER, Duration::from_secs);
     request.supervision.start_timeout = Some(wait.clamp(Duration::from_secs(1), FOR_EVER));

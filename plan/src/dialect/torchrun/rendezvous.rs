@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use launch_runner_core::Error;
-use launch_runner_core::supervision::Join;
 
 use super::seconds;
 use crate::dialect::argparse::Arguments;
@@ -51,7 +50,7 @@ pub(super) fn apply(
         return Ok(named.then(|| run_id.to_owned()));
     }
 
-    let mut join = Join::default();
+    let mut join = peers::new_join(caller);
     if is_static {
         if node_rank >= most {
             return Err(flags.invalid("--node-rank", &format!("less than --nnodes, {most}")));
@@ -85,7 +84,6 @@ pub(super) fn apply(
         }
         // With the role in the name, hosts of two roles cannot form a job with wrong ROLE_RANKs.
         join.name = format!("run {run_id}, role {}", super::role(flags)?);
-        join.token = peers::token(caller);
         let supervision = &mut request.supervision;
         supervision.join = Some(join);
         supervision.nodes = Some(if is_static { most..=most } else { nodes });
