@@ -4,9 +4,9 @@
 //! the width of its first. The last bracket counts fastest, then the first, the second and so on.
 
 use std::collections::HashMap;
-use std::net::Ipv6Addr;
 
 pub use launch_runner_core::hostlist::fold;
+use launch_runner_core::hostlist::{is_account, is_ipv6, is_name};
 use launch_runner_core::limits::{MAX_HOSTS, MAX_RANKS};
 use launch_runner_core::{Error, Host};
 
@@ -45,7 +45,7 @@ pub fn host(text: &str) -> Result<Host, Error> {
 
 /// Refuses a name that a launcher or a shell could take for anything but a host.
 pub fn check_name(name: &str) -> Result<(), Error> {
-    if ipv6(name) == Some(name) || (is_word(name, ".-_+") && !is_digits(name)) {
+    if name.len() <= LONGEST_NAME && is_name(name) && !is_digits(name) {
         return Ok(());
     }
     Err(Error::usage(format!("{} is not a host name", quoted(name))).hint(format!(
@@ -102,20 +102,10 @@ pub(crate) fn split_colon(text: &str) -> (&str, Option<&str>) {
     }
 }
 
-fn is_word(text: &str, punctuation: &str) -> bool {
-    text.len() <= LONGEST_NAME
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
-}
-
 /// The address, with any zone and without brackets, if `text` is one.
 fn ipv6(text: &str) -> Option<&str> {
     let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    let address = match bare.split_once('%') {
-        Some((address, zone)) => Some(address).filter(|_| is_word(zone, ".-_"))?,
-        None => bare,
-    };
-    (address.contains(':') && address.parse::<Ipv6Addr>().is_ok()).then_some(bare)
+    is_ipv6(bare).then_some(bare)
 }
 
 fn split_user(text: &str) -> Result<(Option<&str>, &str), Error> {
@@ -126,8 +116,7 @@ fn split_user(text: &str) -> Result<(Option<&str>, &str), Error> {
 }
 
 pub(crate) fn user_name(user: &str) -> Result<&str, Error> {
-    // Directory services have accounts such as `ann@example.org`.
-    if is_word(user, ".-_@") {
+    if user.len() <= LONGEST_NAME && is_account(user) {
         return Ok(user);
     }
     Err(Error::usage(format!("{} is not a user name", quoted(user)))

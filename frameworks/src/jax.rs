@@ -3,9 +3,10 @@
 use launch_runner_core::Error;
 use launch_runner_core::env::{Edit, Piece};
 use launch_runner_core::facts::Vendor;
+use launch_runner_core::hostlist::endpoint;
 use launch_runner_core::process::{HostPlan, Preparation};
 
-use crate::xla::{Topology, endpoint};
+use crate::xla::Topology;
 use crate::{Framework, Layout, LayoutHost};
 
 /// The variables that make gRPC, which carries JAX's coordination, use a proxy.

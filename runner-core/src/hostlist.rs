@@ -1,4 +1,34 @@
-//! Folds host names into the bracket form that Slurm and pdsh print.
+//! Host names: which are safe to pass on, and the bracket form that Slurm and pdsh print.
+
+use std::fmt::Display;
+use std::net::Ipv6Addr;
+
+/// Whether `name` can stand for a host. Names reach ssh's `%h`, launchers' host lists and, through
+/// them, shells: only text that means nothing to any of those is let through.
+pub fn is_name(name: &str) -> bool {
+    is_plain(name, "._-+") || is_ipv6(name)
+}
+
+/// As [`is_name`], for an account. Directory services have ones such as `ann@example.org`.
+pub fn is_account(name: &str) -> bool {
+    is_plain(name, "._-+@")
+}
+
+/// Whether `name` is an IPv6 address, with any zone and without brackets.
+pub fn is_ipv6(name: &str) -> bool {
+    let (address, zone) = name.split_once('%').unwrap_or((name, "0"));
+    address.contains(':') && address.parse::<Ipv6Addr>().is_ok() && is_plain(zone, "._-")
+}
+
+fn is_plain(name: &str, punctuation: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
+        && name.chars().all(|next| next.is_ascii_alphanumeric() || punctuation.contains(next))
+}
+
+/// `host:port`, with an IPv6 address in brackets.
+pub fn endpoint(host: &str, port: impl Display) -> String {
+    if is_ipv6(host) { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
 
 /// Whether `name` means the machine that uses it.
 pub fn is_loopback(name: &str) -> bool {

@@ -120,10 +120,7 @@ impl Invocation {
         };
         let folder = match self.folders.pop() {
             Some(folder) => folder,
-            None => (tempfile::Builder::new().prefix("launch-"))
-                .permissions(fs::Permissions::from_mode(0o700))
-                .tempdir()
-                .map_err(failure)?,
+            None => private_folder().map_err(failure)?,
         };
         let path = folder.path().join(name);
         self.folders.push(folder);
@@ -219,6 +216,14 @@ impl fmt::Display for Invocation {
             .try_for_each(|command| write!(f, r#"{command} & set -- "$@" $!; "#))?;
         f.write_str(r#"_c=0; for _p in "$@"; do wait $_p || _c=$?; done; exit $_c)"#)
     }
+}
+
+/// A temporary folder that only its owner can enter.
+pub(crate) fn private_folder() -> io::Result<TempDir> {
+    tempfile::Builder::new()
+        .prefix("launch-")
+        .permissions(fs::Permissions::from_mode(0o700))
+        .tempdir()
 }
 
 fn exit_code(status: ExitStatus) -> u8 {

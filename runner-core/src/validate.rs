@@ -2,11 +2,10 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::net::Ipv6Addr;
 
 use crate::limits::{MAX_HOSTS, MAX_RANKS};
 use crate::options::is_variable_name;
-use crate::{Error, Host, Input, Job, Mpi, Placement, Runner, Start};
+use crate::{Error, Host, Input, Job, Mpi, Placement, Runner, Start, hostlist};
 
 impl Job {
     /// Refuses a job that no launcher could start, or that asks for more than the
@@ -124,18 +123,12 @@ impl Job {
     }
 }
 
-/// Names reach ssh's `%h`, launchers' host lists and, through them, shells: only text that means
-/// nothing to any of those is let through.
 fn validate_host(host: &Host) -> Result<(), Error> {
-    let is_address = || {
-        let (address, zone) = host.name.split_once('%').unwrap_or((&host.name, "0"));
-        address.parse::<Ipv6Addr>().is_ok() && is_plain(zone, "._-")
-    };
-    if !is_plain(&host.name, "._-+") && !is_address() {
+    if !hostlist::is_name(&host.name) {
         return Err(Error::usage(format!("{:?} is not a host name", host.name))
             .hint("use letters, digits, '.', '_' and '-', with no '-' first, or an IP address"));
     }
-    if let Some(user) = host.user.as_ref().filter(|user| !is_plain(user, "._-+@")) {
+    if let Some(user) = host.user.as_ref().filter(|user| !hostlist::is_account(user)) {
         return Err(Error::usage(format!("{user:?} is not an account name"))
             .at(&host.name)
             .hint("set an unusual one with User in ~/.ssh/config"));
@@ -145,9 +138,4 @@ fn validate_host(host: &Host) -> Result<(), Error> {
             .hint("give it at least one, or leave it out"));
     }
     Ok(())
-}
-
-fn is_plain(name: &str, punctuation: &str) -> bool {
-    name.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
-        && name.chars().all(|next| next.is_ascii_alphanumeric() || punctuation.contains(next))
 }

@@ -9,7 +9,7 @@ use launch_runner_core::env::Edits;
 use launch_runner_core::facts::Vendor;
 use launch_runner_core::process::{HostPlan, Preparation};
 
-pub(crate) use self::topology::{Topology, endpoint};
+pub(crate) use self::topology::Topology;
 use crate::{Framework, Layout, LayoutHost};
 
 /// Sets what torch_xla would set in the processes that it spawns itself.

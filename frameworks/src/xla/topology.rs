@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use launch_runner_core::Error;
 use launch_runner_core::env::{Edit, Edits};
 use launch_runner_core::facts::Vendor;
+use launch_runner_core::hostlist::endpoint;
 use launch_runner_core::process::{HostPlan, Preparation};
 
 use crate::{Layout, LayoutHost};
@@ -247,12 +248,4 @@ fn is_called(host: &LayoutHost<'_>, worker: &str) -> bool {
     host.name == worker
         || worker.split('.').next() == Some(&host.facts.hostname)
         || host.facts.addresses.iter().any(|address| Some(address.ip) == ip)
-}
-
-/// `host:port`, with an IPv6 address in brackets.
-pub(crate) fn endpoint(host: &str, port: impl std::fmt::Display) -> String {
-    match host.parse::<std::net::Ipv6Addr>() {
-        Ok(address) => format!("[{address}]:{port}"),
-        Err(_) => format!("{host}:{port}"),
-    }
 }

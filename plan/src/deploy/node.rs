@@ -11,6 +11,7 @@ use launch_frameworks::{Layout, LayoutHost};
 use launch_runner_core::Error;
 use launch_runner_core::env::Edits;
 use launch_runner_core::facts::Address;
+use launch_runner_core::hostlist::endpoint;
 use launch_runner_core::process::{HealthCheck, HostPlan, ProcessSpec, Role};
 use launch_runner_core::rank::Place;
 
@@ -210,8 +211,5 @@ impl Node<'_> {
 }
 
 fn url(address: &str, port: &str) -> String {
-    match address.parse() {
-        Ok(IpAddr::V6(_)) => format!("http://[{address}]:{port}"),
-        _ => format!("http://{address}:{port}"),
-    }
+    format!("http://{}", endpoint(address, port))
 }

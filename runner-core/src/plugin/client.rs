@@ -1,8 +1,6 @@
 //! The caller's side: an executable as a [`Runner`].
 
 use std::fmt::Display;
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, OnceLock};
@@ -14,6 +12,7 @@ use serde::de::DeserializeOwned;
 use super::PROTOCOL;
 use super::conversation::Conversation;
 use super::wire::{self, Accepted, Answer, Classified, Commands, Description, Found, Request};
+use crate::invocation::private_folder;
 use crate::{Availability, Capabilities, Error, Invocation, Job, Remark, Runner};
 
 /// How long a plug-in has for each answer, unless [`Plugin::timeout`] says otherwise.
@@ -98,13 +97,10 @@ impl Runner for Plugin {
     }
 
     fn get_cmd(&self, job: &Job) -> Result<Invocation, Error> {
-        let folder = (tempfile::Builder::new().prefix("launch-"))
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir()
-            .map_err(|error| {
-                Error::cluster(format!("cannot make a folder for the plug-in's files: {error}"))
-                    .hint("set TMPDIR to a folder that you can write to")
-            })?;
+        let folder = private_folder().map_err(|error| {
+            Error::cluster(format!("cannot make a folder for the plug-in's files: {error}"))
+                .hint("set TMPDIR to a folder that you can write to")
+        })?;
         let Commands { commands } =
             self.executable.call(Request::Command { job: job.into() }, Some(folder.path()))?;
         if commands.is_empty() {
