@@ -147,8 +147,6 @@ fn with_helpers(command: &'static str, files: &[(&str, &str)]) -> Comparison {
     write_all(&folder, &[("first-cpu", first_cpu)]);
     let python = "#!/bin/sh\nexec python report.py \"$@\"\n";
     write_all(&folder, &[("report", python)]);
-    let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
-    std::fs::set_permissions(folder.join("report"), executable).unwrap();
     comparison
 }
 

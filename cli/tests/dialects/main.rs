@@ -12,7 +12,7 @@ use std::path::Path;
 use std::process::Command;
 
 use launch_fixtures::testbed::{Backend, Cluster, Python};
-use launch_fixtures::{Outcome, Running, run};
+use launch_fixtures::{Outcome, Running, all_reduced, at_home, run, write};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -41,8 +41,8 @@ impl Desk {
 
     fn run(&self, line: &str) -> Outcome {
         let folder = self.0.path();
-        let mut command = Command::new("env");
-        command.env_clear().env("HOME", folder.join("home")).current_dir(folder);
+        let mut command = at_home("env", folder);
+        command.env("HOME", folder.join("home"));
         run(&mut shell(command, &[], line))
     }
 
@@ -64,7 +64,7 @@ impl Desk {
 
 fn write_all(folder: &Path, files: &[(&str, &str)]) {
     for (name, text) in files {
-        fs::write(folder.join(name), text).unwrap();
+        write(folder.join(name), text);
     }
 }
 
@@ -95,8 +95,5 @@ fn assert_all_reduced(outcomes: &[Outcome], size: u32) {
     let lines = outcomes.iter().flat_map(|outcome| outcome.stdout.lines());
     let mut reports: Vec<_> = lines.filter_map(|line| Some(&line[line.find("OK ")?..])).collect();
     reports.sort_unstable();
-    let sum = size * (size + 1) / 2;
-    let expected: Vec<_> =
-        (0..size).map(|r| format!("OK rank={r} size={size} sum={sum}")).collect();
-    assert_eq!(reports, expected, "{outcomes:#?}");
+    assert_eq!(reports, all_reduced(size), "{outcomes:#?}");
 }

@@ -47,10 +47,9 @@ impl Service {
     /// `launch` and `words` on a machine whose metadata service this is. `home` holds its sysfs,
     /// and all that it writes.
     pub fn launch(&self, home: &Path, words: &str) -> Command {
-        let mut command = Command::new(LAUNCH);
-        command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", home).env("TMPDIR", home);
-        command.env("GCE_METADATA_HOST", &self.address).env("LAUNCH_SYSROOT", home);
-        command.current_dir(home).args(words.split_whitespace());
+        let mut command = launch_fixtures::at_home(LAUNCH, home);
+        command.env("TMPDIR", home).env("GCE_METADATA_HOST", &self.address);
+        command.args(words.split_whitespace());
         command
     }
 }

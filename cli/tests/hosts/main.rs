@@ -8,12 +8,11 @@ mod listing;
 mod network;
 mod refusals;
 
-use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 use launch_fixtures::testbed::{Backend, Cluster};
-use launch_fixtures::{Outcome, run};
+use launch_fixtures::{Outcome, at_home, run, write};
 use tempfile::TempDir;
 
 const LAUNCH: &str = env!("CARGO_BIN_EXE_launch");
@@ -30,12 +29,8 @@ impl Desk {
         self.0.path()
     }
 
-    /// `program` with no settings, scheduler or devices from the machine that runs the tests.
     fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
-        command.current_dir(self.path()).env_clear().env("PATH", "/usr/bin:/bin");
-        command.env("HOME", self.path()).env(launch_cluster::SYSROOT, self.path());
-        command
+        at_home(program, self.path())
     }
 
     #[track_caller]
@@ -63,10 +58,4 @@ fn echo(text: &str) -> String {
 
 fn words(line: &str) -> Vec<String> {
     shell_words::split(line).unwrap()
-}
-
-/// Writes a file, and the folders above it.
-fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
-    fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
-    fs::write(path, contents).unwrap();
 }

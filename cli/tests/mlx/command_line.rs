@@ -19,8 +19,8 @@ fn launch(hostfile: &str, line: &str) -> Outcome {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path().canonicalize().unwrap();
     fs::write(folder.join("hosts.json"), hostfile).unwrap();
-    let mut command = Command::new(LAUNCH);
-    command.env_clear().env("HOME", &folder).env("PATH", &folder).current_dir(&folder);
+    let mut command = launch_fixtures::at_home(LAUNCH, &folder);
+    command.env("PATH", &folder);
     let mut outcome = run(command.args(line.split(' ')));
     outcome.stderr = outcome.stderr.replace(&format!("{}/", folder.display()), "");
     outcome

@@ -9,7 +9,7 @@ mod macs;
 use std::process::Command;
 
 use launch_fixtures::testbed::{Cluster, Python};
-use launch_fixtures::{Outcome, program, run};
+use launch_fixtures::{Outcome, all_reduced, program, run};
 
 const LAUNCH: &str = env!("CARGO_BIN_EXE_launch");
 
@@ -37,10 +37,9 @@ fn all_reduces(mut launcher: Command, size: u32) -> Outcome {
 #[track_caller]
 fn summed(outcome: Outcome, size: u32) -> Outcome {
     let outcome = outcome.success();
-    let mut lines: Vec<_> = outcome.stdout.lines().filter_map(|it| it.split_once("OK ")).collect();
-    lines.sort_by_key(|(_prefix, line)| *line);
-    let sum = size * (size + 1) / 2;
-    let expected = (0..size).map(|rank| format!("rank={rank} size={size} sum={sum}"));
-    assert!(lines.iter().map(|(_, line)| line.trim_end()).eq(expected), "{outcome}");
+    let lines = outcome.stdout.lines().filter_map(|line| line.get(line.find("OK ")?..));
+    let mut reports = Vec::from_iter(lines.map(str::trim_end));
+    reports.sort_unstable();
+    assert_eq!(reports, all_reduced(size), "{outcome}");
     outcome
 }

@@ -9,11 +9,10 @@ mod on_cluster;
 mod placement;
 mod settings;
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use launch_fixtures::{Outcome, run};
+use launch_fixtures::{Outcome, at_home, run, write};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -46,20 +45,17 @@ impl Desk {
     /// Writes a file, which can be executed.
     fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
         let path = self.path(name);
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(&path, contents).unwrap();
-        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).unwrap();
+        write(&path, contents);
         path
     }
 
     /// `program` and the words of `line`. The desk's `bin` is first on its `PATH`.
     fn command_of(&self, program: impl AsRef<std::ffi::OsStr>, line: &str) -> Command {
-        let mut command = Command::new(program);
         let home = self.folder.path();
-        command.args(shell_words::split(line).unwrap()).env_clear().current_dir(home);
+        let mut command = at_home(program, home);
+        command.args(shell_words::split(line).unwrap());
         command.env("PATH", format!("{}/bin:/usr/bin:/bin", home.display()));
-        command.env("PWD", home).env("HOME", home).env("LAUNCH_SYSROOT", home);
-        command.envs(self.variables.iter().cloned());
+        command.env("PWD", home).envs(self.variables.iter().cloned());
         command
     }
 
