@@ -143,6 +143,12 @@ fn a_dry_run_for_a_reader_has_every_nodes_variables() {
 }
 
 #[test]
+fn slurm_chooses_the_nodes_in_any_letter_case() {
+    let outcome = here(&["internal_dp.yaml", "--launcher", "Slurm", "--dry-run"]).success();
+    assert!(outcome.stdout.contains("--nodes=3") && outcome.stderr.is_empty(), "{outcome}");
+}
+
+#[test]
 fn bad_input_is_refused_before_anything_starts() {
     here(&[]).exits(2).says("CONFIG_YAML_PATH");
     here(&["absent.yaml"]).exits(2).says("absent.yaml");

@@ -26,12 +26,12 @@ pub(super) fn place(
     }
 
     let source = Source::detect(&caller.env);
-    let is_scheduled = request.launcher.as_deref() == Some("slurm")
+    let launcher = request.launcher.as_deref().map(str::to_ascii_lowercase);
+    let is_scheduled = launcher.as_deref() == Some("slurm")
         || source.as_ref().is_some_and(|source| *source != Source::Lws);
     // Naming a backend asks this machine to start the others, even where it is a node itself.
-    let starts_all = is_scheduled
-        || !request.hosts.is_empty()
-        || request.launcher.as_deref().is_some_and(|name| !name.eq_ignore_ascii_case("local"));
+    let starts_all =
+        is_scheduled || !request.hosts.is_empty() || launcher.is_some_and(|name| name != "local");
     if !starts_all && let Some((index, names)) = own_place(file, deployment, caller, wrong_count)? {
         take_place(index, names, deployment, request, caller);
     } else {

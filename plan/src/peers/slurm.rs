@@ -109,7 +109,7 @@ impl Step {
     /// Whether nothing in `request` says where it runs. A job that says so is refused where every
     /// task would start a copy of it on the same hosts.
     fn may_join(&self, request: &mut Request) -> Result<bool, Error> {
-        match request.launcher.as_deref() {
+        match request.launcher.as_deref().map(str::to_ascii_lowercase).as_deref() {
             None | Some("slurm") if request.hosts.is_empty() => Ok(true),
             Some("local") => {
                 if self.place == 0 {
