@@ -130,3 +130,8 @@ fn a_closed_stdout_ends_a_dry_run_quietly() {
     let outcome = run(Desk::new().command_of("bash", "-o pipefail -c").arg(script)).success();
     assert_eq!((&*outcome.stdout, &*outcome.stderr), ("{", ""));
 }
+
+#[test]
+fn an_empty_program_is_no_program() {
+    Desk::new().refuses("'' --lr 0.1", "no program was given");
+}

@@ -70,7 +70,8 @@ pub struct RunOptions {
 impl RunOptions {
     /// The job that these options ask for. Reads the files that they name.
     pub fn request(&self, caller: &Caller) -> Result<Request, Error> {
-        let Some((word, args)) = self.command.split_first() else {
+        let Some((word, args)) = self.command.split_first().filter(|(word, _)| !word.is_empty())
+        else {
             return Err(Error::usage("no program was given")
                 .hint("launch [OPTIONS] PROGRAM [ARGS...]; see `launch --help`"));
         };
