@@ -30,6 +30,11 @@ pub fn set_color(color: Option<bool>) {
     }
 }
 
+/// Whether stdout is a terminal whose user wants colour.
+pub fn stdout_takes_color() -> bool {
+    anstream::AutoStream::choice(&io::stdout()) != ColorChoice::Never
+}
+
 /// Prints an error and its hint.
 pub fn error(error: &Error) {
     say(AnsiColor::Red, "error", &error.message);

@@ -1,6 +1,5 @@
 //! `launch ps`, `logs`, `stacks` and `stop`.
 
-use std::io::IsTerminal;
 use std::time::{Duration, UNIX_EPOCH};
 
 use launch_plan::Caller;
@@ -91,7 +90,7 @@ pub struct LogsArgs {
 pub fn logs(args: LogsArgs, caller: &Caller) -> Result<u8, Error> {
     let mut settings = Supervision::default();
     settings.show = args.show;
-    settings.color = std::io::stdout().is_terminal() && caller.var("NO_COLOR").is_none();
+    settings.color = console::stdout_takes_color();
     args.job.find(caller)?.replay(&settings, args.follow).map(|()| 0)
 }
 

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 
 use crate::head::{Happening, Input};
 use crate::machine::Cue;
-use crate::{Attempt, Exit, Outcome, Signal, StackGroup};
+use crate::{Attempt, Exit, Outcome, Report, Signal, StackGroup};
 
 /// Something that happened in a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +73,16 @@ pub enum Event {
     Logs(PathBuf),
     /// A line that the backend printed.
     Launcher(String),
+    /// Stdout or stderr cannot be written to, for this reason. The job goes on.
+    OutputLost(String),
+    /// Always the last, after all output. It is not sent if a stopped job's reader has stalled.
+    #[non_exhaustive]
+    Ended {
+        /// How the job ended.
+        report: Box<Report>,
+        /// The last line on stdout has no newline.
+        mid_line: bool,
+    },
     /// Something that the user should know.
     Warning(String),
     /// Something that the user may like to know.

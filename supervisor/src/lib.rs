@@ -27,6 +27,7 @@ mod companion;
 mod crew;
 mod event;
 mod head;
+#[doc(hidden)] // For the `launch` command alone.
 pub mod jobs;
 mod join;
 mod machine;
@@ -37,6 +38,7 @@ mod report;
 mod supervisor;
 mod wire;
 
+#[doc(hidden)] // For the `launch` command alone.
 pub use companion::end_child;
 pub use event::{Control, Event, Stream};
 pub use launch_runner_core::Local;

@@ -1,7 +1,6 @@
 //! Setting a job up, and running it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use launch_runner_core::facts::HostFacts;
 use launch_runner_core::roster::Planner;
@@ -10,7 +9,7 @@ use launch_runner_core::{Error, Host, Invocation, Job, Mpi, Placement, Runner, S
 
 use crate::crew::{self, Crew, Setup};
 use crate::head::{Head, Inbox, signals};
-use crate::machine::Machine;
+use crate::machine::{FOR_EVER, Machine};
 use crate::output::Console;
 use crate::planner::Plain;
 use crate::{Control, Event, Outcome, Report, join, os};
@@ -45,7 +44,20 @@ impl Supervisor {
 
     /// Replaces the default settings.
     #[must_use]
-    pub fn settings(mut self, settings: Supervision) -> Self {
+    pub fn settings(mut self, mut settings: Supervision) -> Self {
+        let Supervision {
+            grace,
+            host_timeout,
+            last_call,
+            start_timeout,
+            hang_timeout,
+            timeout,
+            ..
+        } = &mut settings;
+        let optional = [start_timeout, hang_timeout, timeout].into_iter().flatten();
+        optional
+            .chain([grace, host_timeout, last_call])
+            .for_each(|time| *time = FOR_EVER.min(*time));
         self.setup.settings = settings;
         self
     }
@@ -159,7 +171,7 @@ async fn prepare(setup: &mut Setup, inbox: &mut Inbox, console: &Console) -> Res
 fn for_a_survey(mut setup: Setup) -> Setup {
     let settings = &mut setup.settings;
     (settings.without_mpi, setup.job.mpi) = (true, false);
-    (settings.nodes, settings.last_call) = (Some(1..=u32::MAX), Duration::from_secs(86_400));
+    (settings.nodes, settings.last_call) = (Some(1..=u32::MAX), FOR_EVER);
     // Each instance of a joined job knows only its own host.
     settings.join = None;
     (settings.max_restarts, settings.timeout, settings.hang_timeout) = (0, None, None);

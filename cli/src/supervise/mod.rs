@@ -3,7 +3,6 @@
 mod narrator;
 mod when_ready;
 
-use std::io::IsTerminal;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use launch_plan::{Program, Request};
@@ -59,9 +58,7 @@ fn run(
     let entry = Store::of_user(&caller.env)
         .and_then(|it| it.enter(&supervisor, request.name.as_deref(), &program));
     let mut settings = request.supervision.clone();
-    settings.color = request
-        .color
-        .unwrap_or_else(|| std::io::stdout().is_terminal() && caller.var("NO_COLOR").is_none());
+    settings.color = request.color.unwrap_or_else(console::stdout_takes_color);
     settings.under_scheduler |= caller.var("SLURM_JOB_ID").is_some();
     if request.detach {
         let folder = entry.as_ref().map_err(Error::clone)?.folder();
@@ -73,9 +70,18 @@ fn run(
     let when_ready = WhenReady::new(request, supervisor.control());
     let entry = Arc::new(Mutex::new(entry.ok()));
     let (noted, command) = (Arc::clone(&entry), when_ready.clone());
+    let told = request.clone();
     let report = runtime::block_on(supervisor.settings(settings).run(move |event| {
         narrator.tell(&event);
         command.follow(&event);
+        // Here and not after the job, since only this thread may wait on a reader.
+        if let Event::Ended { report, mid_line, .. } = &event {
+            conclude(report, &told);
+            if told.json {
+                let start = if *mid_line { "\n" } else { "" };
+                let _ = console::print(format_args!("{start}{}\n", serde_json::json!(report)));
+            }
+        }
         if let Some(entry) = &mut *noted.lock().unwrap_or_else(PoisonError::into_inner) {
             entry.note(&event);
             // A joined instance does not wait for the others, which may be started after it.
@@ -87,12 +93,8 @@ fn run(
         }
     }))?;
     when_ready.end();
-    conclude(&report, request);
     if let Some(entry) = &mut *entry.lock().unwrap_or_else(PoisonError::into_inner) {
         entry.close(report.exit_code);
-    }
-    if request.json {
-        console::print(format_args!("{}\n", serde_json::json!(report)))?;
     }
     Ok(report.exit_code)
 }

@@ -44,6 +44,10 @@ impl Narrator {
             (self.started, self.warming) = (Instant::now(), String::new());
         }
         let (level, text) = match event {
+            Event::Ended { .. } => return self.erase(),
+            Event::OutputLost(reason) => {
+                return self.warn(&format!("output is being lost: {reason}"));
+            }
             _ if self.verbosity < 0 && !matches!(event, Event::Ready(Some(_))) => return,
             Event::Waiting { ready, total, missing, .. } => {
                 return self.show_progress(*ready, *total, missing);

@@ -1,6 +1,6 @@
 //! The report names the rank at fault.
 
-use launch_fixtures::run;
+use launch_fixtures::{Running, run};
 
 use crate::site::{Site, report};
 
@@ -47,8 +47,14 @@ fn a_hang_shows_the_odd_rank_first_without_py_spy() {
          print('up')\n\
          astray() if os.environ['RANK'] == '1' else waiting()\n",
     );
-    let mut launch = site.launch("--nproc-per-node 3 --hang-timeout 4 --json hang.py");
-    let outcome = run(launch.env("PATH", std::env::var_os("PATH").unwrap())).exits(124);
+    // Python may be slow to start, so something else writes until all are up.
+    let script =
+        "(until [ -e all-up ]; do echo starting; sleep 0.2; done) & exec python3 -u hang.py";
+    let mut launch = site.launch("--nproc-per-node 3 --hang-timeout 3 --json sh -c");
+    let mut job = Running::start(launch.arg(script).env("PATH", std::env::var_os("PATH").unwrap()));
+    job.wait_for_count("] up", 3);
+    site.write("all-up", "");
+    let outcome = job.finish().exits(124);
     let stacks = &report(&outcome)["attempts"][0]["stacks"];
     assert_eq!(
         (&stacks[0]["ranks"], &stacks[1]["ranks"]),

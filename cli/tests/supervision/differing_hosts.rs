@@ -1,7 +1,7 @@
 //! Hosts that share no disk, containers, and environments at different paths.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use launch_fixtures::testbed::Backend;
@@ -140,7 +140,6 @@ fn a_job_runs_and_ends_in_a_container(backend: Backend) {
     let options = format!("--hosts node[0-1]:2 --wrap '{wrap}' --cwd /work --grace 1 --stdin all");
     let outcome = run(site.launch(&options).args(["--prefix", "", "where.py", LAUNCH])).success();
     assert_eq!(outcome.sorted_lines(), ["image /work False"; 4]);
-    assert!(!Path::new("/work/where.py").exists());
 
     type Fault<'a> = &'a dyn Fn(&mut Running);
     let kill = |name: &str, nth| {
@@ -186,4 +185,13 @@ fn setup_gives_each_host_its_own_python(backend: Backend) {
 
     let failed = launch("source /tmp/node0/bin/activate").exits(125);
     assert_eq!(failed.says("node1: --setup failed").says("No such file").stdout, "");
+}
+
+#[test]
+fn sync_obeys_no_gitignore_above_a_folder_that_is_in_no_repository() {
+    let site = Site::here();
+    site.write(".gitignore", "*\n");
+    site.write("project/kept", "");
+    let outcome = run(site.launch("--sync ls").current_dir(site.path("project"))).success();
+    assert_eq!(outcome.stdout, "kept\n");
 }

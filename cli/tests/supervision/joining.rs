@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use launch_fixtures::testbed::Backend;
 use launch_fixtures::{Running, Signal, run};
@@ -17,7 +18,12 @@ struct Meeting {
 
 impl Meeting {
     fn new() -> Self {
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        // Below the ports that connections are given, and those that `launch` picks.
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let next =
+            || 10_000 + (std::process::id() * 32 + COUNT.fetch_add(1, Ordering::Relaxed)) % 9000;
+        let mut addresses = std::iter::repeat_with(next).map(|port| format!("127.0.0.1:{port}"));
+        let address = addresses.find(|address| TcpListener::bind(address).is_ok()).unwrap();
         Self { site: Site::here(), address }
     }
 
@@ -94,14 +100,22 @@ fn a_time_out_says_who_is_missing() {
 }
 
 #[test]
+fn a_set_up_that_never_ends_times_out() {
+    let meeting = Meeting::new();
+    let instance = meeting.start("--num-nodes 2 --start-timeout 1 --setup 'sleep 1000'", "true");
+    instance.finish().exits(125).says("was not ready within 1s");
+    meeting.site.assert_idle();
+}
+
+#[test]
 fn only_a_holder_of_the_token_joins() {
     let meeting = Meeting::new();
-    let instance = || meeting.command("--num-nodes 2", "echo $RANK ${LAUNCH_TOKEN-}");
+    let instance = || meeting.command("--num-nodes 2", "echo $RANK${LAUNCH_TOKEN-}");
     let head = meeting.lead(instance().env("LAUNCH_TOKEN", "right"));
     run(instance().env("LAUNCH_TOKEN", "wrong")).exits(125).says("another LAUNCH_TOKEN");
     run(&mut instance()).exits(125).says("another LAUNCH_TOKEN");
-    assert!(run(instance().env("LAUNCH_TOKEN", "right")).success().stdout.starts_with('1'));
-    assert!(head.finish().success().stdout.starts_with('0'));
+    assert_eq!(run(instance().env("LAUNCH_TOKEN", "right")).success().stdout, "1\n");
+    assert_eq!(head.finish().success().stdout, "0\n");
 }
 
 #[test]

@@ -159,3 +159,27 @@ fn a_full_disk_gives_one_warning_and_the_job_goes_on() {
     assert_eq!(outcome.stderr.matches("warning").count(), 1, "{}", outcome.stderr);
     wait_until("an idle cluster", || site.processes().is_empty());
 }
+
+#[test]
+fn a_filter_that_the_rank_leaves_behind_passes_on_its_last_output() {
+    let script = r#"exec > >(while read -r line; do echo "$line"; done); seq 2000"#;
+    let outcome = run(Site::here().launch("bash -c").arg(script)).success();
+    assert_eq!(outcome.stdout.lines().count(), 2000);
+}
+
+#[test]
+fn a_stalled_reader_does_not_keep_a_job_past_its_time() {
+    let (site, (_unread, pipe)) = (Site::here(), std::io::pipe().unwrap());
+    let mut launch = site.launch("--timeout 200ms --json yes");
+    let mut job = launch.stdout(pipe.try_clone().unwrap()).stderr(pipe).spawn().unwrap();
+    wait_until("launch to exit", || job.try_wait().unwrap().is_some());
+    assert_eq!(job.wait().unwrap().code(), Some(124));
+}
+
+#[test]
+fn lost_output_is_never_silent_and_a_json_report_has_its_own_line() {
+    let site = Site::here();
+    run(site.command("sh").args(["-c", r#""$0" -q echo hi >/dev/full"#, LAUNCH]))
+        .says("output is being lost");
+    assert!(site.run("--json", "printf abc").success().stdout.starts_with("abc\n{"));
+}

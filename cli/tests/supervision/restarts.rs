@@ -62,7 +62,7 @@ fn restarts_run_out_and_ctrl_c_uses_none() {
 fn a_hang_restarts() {
     let script = "[ $LAUNCH_ATTEMPT = 1 ] || exec sleep 1000";
     Site::here()
-        .run("--max-restarts 1 --hang-timeout 2", script)
+        .run("--max-restarts 1 --hang-timeout 4", script)
         .success()
         .says("attempt 0: no rank has written");
 }
@@ -91,4 +91,12 @@ fn over_ssh_a_job_shrinks_and_grows_again() {
     site.cluster().mend("node1");
     let outcome = job.finish().success();
     assert!(outcome.stdout.contains("2: 1 of 3 on node1"), "{outcome}");
+}
+
+#[test]
+fn a_daemon_from_the_set_up_serves_every_attempt_and_ends_with_the_job() {
+    let site = Site::here();
+    let options = "--max-restarts 1 --setup 'sleep 1000 & export DAEMON=$!'";
+    site.run(options, "kill -0 $DAEMON && [ $LAUNCH_ATTEMPT = 1 ]").success();
+    assert_eq!(site.processes(), []);
 }

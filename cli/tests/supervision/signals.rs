@@ -113,3 +113,38 @@ fn each_rank_gets_each_of_slurms_signals_once() {
     let out = std::fs::read_to_string(site.path("out")).unwrap();
     assert_eq!((count("] got"), count("] up"), count("stopped by SIGTERM")), (12, 4, 1), "{out}");
 }
+
+/// Says when it is up, and saves on SIGTERM.
+const SAVER: &str = "import signal, time\n\
+    signal.signal(signal.SIGTERM, lambda *_: exit(print('saved')))\n\
+    print('up')\n\
+    time.sleep(1000)\n";
+
+#[test]
+fn the_trainer_gets_one_sigterm_however_it_is_wrapped() {
+    let site = Site::here();
+    site.write("t.py", SAVER);
+    for wrapper in [
+        "python3 -u t.py; true",
+        "trap 'rm -f x' EXIT; python3 -u t.py & wait",
+        "trap 'kill $!; wait' TERM; python3 -u t.py & wait",
+        "echo y | python3 -u t.py",
+        "yes | python3 -u t.py 2>&1 | tee log",
+    ] {
+        let mut launch = site.launch("--grace 1000 bash -c");
+        let mut job =
+            Running::start(launch.arg(wrapper).env("PATH", std::env::var_os("PATH").unwrap()));
+        job.wait_for("up");
+        job.signal(Signal::TERM);
+        assert_eq!(job.finish().exits(143).stdout, "up\nsaved\n", "{wrapper}");
+    }
+}
+
+#[test]
+fn sigterm_to_every_launch_process_still_reaches_the_rank() {
+    let site = Site::here();
+    let mut job = site.start("--grace 1000", COUNTER);
+    job.wait_for("up");
+    site.processes().iter().filter(|it| it.name == "launch").for_each(|it| it.signal(Signal::TERM));
+    assert_eq!(job.finish().exits(143).stdout, "up\ngot TERM\n");
+}

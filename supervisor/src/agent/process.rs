@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -17,13 +18,14 @@ use super::channel::is_transient;
 use super::pipe::Pipe;
 use super::prepare::Surroundings;
 use super::scratch::Scratch;
+use super::tree::Wrapped;
 use crate::Exit;
 use crate::os::{self, signal};
 use crate::report::traceback;
 use crate::wire::{Ended, Who};
 
 /// An older traceback is not why a process is dying now.
-const RAISING_FOR: Duration = Duration::from_secs(30);
+const RAISING_FOR: Duration = Duration::from_secs(15);
 
 /// A process that has been started. Its pipes may outlive it.
 pub struct Process {
@@ -38,7 +40,11 @@ pub struct Process {
     /// When it was told to stop.
     pub asked_at: Option<Instant>,
     /// The programs under a wrapper shell that were told too. The rank has gone once they have.
-    pub principals: Vec<i32>,
+    pub wrapped: Wrapped,
+    /// A signal ended it, so no trap of its own has passed that on.
+    pub was_killed: bool,
+    /// The name of its stdin, if that is a pipe from the agent.
+    pub input_pipe: Option<String>,
     /// Held while a health check is wanted.
     pub unproven: Option<Arc<()>>,
     /// Its stdout, then its stderr.
@@ -100,7 +106,11 @@ impl Process {
             stage: spec.stage,
             running: true,
             asked_at: None,
-            principals: Vec::new(),
+            wrapped: Wrapped::default(),
+            was_killed: false,
+            input_pipe: stdin
+                .as_ref()
+                .and_then(|it| Some(format!("pipe:[{}]", it.metadata().ok()?.ino()))),
             unproven: spec.health.as_ref().map(|_| Arc::new(())),
             pipes: [
                 Pipe::new(out.into(), !spec.stdout.hidden, out_copies).map_err(cannot)?,

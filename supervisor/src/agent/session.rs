@@ -20,13 +20,11 @@ use super::workload::Workload;
 use super::{Gatherer, copy, guardian, tree};
 use crate::Signal;
 use crate::os;
-use crate::wire::{News, Terms, Why};
+use crate::wire::{News, Terms, WRITING_NOTICE, Why};
 
 const READ_SIZE: usize = 64 << 10;
 /// How far past its credit the agent goes to finish a line that the console is waiting for.
 const OVERDRAFT: i64 = 2 << 20;
-/// How often the head hears of output that it does not get.
-const WRITING_NOTICE: Duration = Duration::from_millis(200);
 
 pub struct Session {
     /// Gone once the head is.
@@ -42,6 +40,8 @@ pub struct Session {
     copy: copy::Receiver,
     ports: Option<Ports>,
     surroundings: Surroundings,
+    /// The daemons that the set-up commands have left, which stay from attempt to attempt.
+    residents: Vec<i32>,
     workload: Workload,
     stop: Option<Stop>,
     /// Somebody else has sent SIGTERM to every process of the attempt.
@@ -87,6 +87,7 @@ impl Session {
             copy: copy::Receiver::default(),
             ports: None,
             surroundings: Surroundings::default(),
+            residents: Vec::new(),
             workload: Workload::default(),
             stop: None,
             all_terminated: false,
@@ -262,7 +263,9 @@ impl Session {
     }
 
     fn act_on(&mut self, signal: Signal, reach: Reach, now: Instant) {
-        match reach {
+        // Without a scheduler it was somebody's `killall launch`, which no rank has had.
+        let is_believed = reach != Reach::WholeTree || self.terms.scheduled;
+        match if is_believed { reach } else { Reach::NoRank } {
             Reach::WholeTree if signal == Signal::Terminate => {
                 self.all_terminated = true;
                 for process in &mut self.workload.processes {
@@ -286,7 +289,7 @@ impl Session {
 
     /// Ends the job's processes and then the agent, with nobody to report to.
     fn leave(&mut self, now: Instant) {
-        self.channel = None;
+        (self.channel, self.residents) = (None, Vec::new());
         self.begin_stopping(0, Why::Cancel, now);
     }
 
@@ -294,6 +297,7 @@ impl Session {
         if self.stop.as_ref().is_none_or(|stop| stop.stage > stage) {
             self.stop = Some(Stop::new(stage, why, &self.terms, now));
         }
+        self.stop.iter_mut().for_each(|stop| stop.spared.clone_from(&self.residents));
     }
 
     fn continue_stopping(&mut self, now: Instant) {

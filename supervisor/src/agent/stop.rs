@@ -8,7 +8,7 @@ use launch_runner_core::process::Role;
 
 use super::process::Process;
 use super::signals::ECHO_WINDOW;
-use super::tree;
+use super::tree::{self, Wrapped};
 use crate::os::{self, signal};
 use crate::wire::{Terms, Why};
 
@@ -18,6 +18,8 @@ pub const PATIENCE_WITH_THE_KERNEL: Duration = Duration::from_secs(5);
 const PATIENCE_WITH_A_TRACEBACK: Duration = Duration::from_secs(5);
 /// How long a helper, such as a scheduler, may take to follow workers that succeeded.
 const PATIENCE_WITH_A_HELPER: Duration = Duration::from_secs(1);
+/// How long a leftover that reads from a pipe, such as `tee`, may take to pass on the last output.
+const PATIENCE_WITH_A_FILTER: Duration = Duration::from_secs(2);
 /// A leftover that ignores SIGTERM gains nothing from the grace period, but Python's resource
 /// tracker is one, and needs a moment to free shared memory.
 const PATIENCE_WITH_THE_DEAF: Duration = Duration::from_millis(150);
@@ -25,11 +27,13 @@ const PATIENCE_WITH_THE_DEAF: Duration = Duration::from_millis(150);
 pub struct Stop {
     /// The lowest stage to end.
     pub stage: u32,
+    /// These are left running, with their descendants.
+    pub spared: Vec<i32>,
     why: Why,
     began: Instant,
     kill_at: Instant,
     scheduled: bool,
-    /// The helpers that need no SIGTERM any more, and when the first had it.
+    /// The helpers that have had SIGTERM, and when the first did.
     told: HashSet<i32>,
     swept_at: Option<Instant>,
 }
@@ -37,7 +41,8 @@ pub struct Stop {
 impl Stop {
     pub fn new(stage: u32, why: Why, terms: &Terms, now: Instant) -> Self {
         let (kill_at, scheduled) = (now + terms.grace, terms.scheduled);
-        Self { stage, why, began: now, kill_at, scheduled, told: HashSet::new(), swept_at: None }
+        let (spared, told) = Default::default();
+        Self { stage, spared, why, began: now, kill_at, scheduled, told, swept_at: None }
     }
 
     pub fn hurry(&mut self, now: Instant) {
@@ -63,27 +68,37 @@ impl Stop {
             return Some(Vec::new());
         }
         let groups: Vec<i32> = processes.iter().map(|process| process.pid).collect();
-        let all = os::descendants(os::own_pid(), &groups);
+        let all = os::without(os::descendants(os::own_pid(), &groups), &self.spared);
         let mut ranks_left = Vec::new();
         for process in processes.iter_mut().filter(|process| process.stage >= self.stage) {
             if process.running && process.asked_at.is_none() && !hold && self.is_due(process, now) {
                 process.asked_at = Some(now);
-                let wrapped = tree::signal_rank(process.pid, &all, libc::SIGTERM);
-                process.principals = wrapped.principals;
-                self.told.extend(wrapped.downstream);
+                process.wrapped = tree::signal_rank(process.pid, &all, libc::SIGTERM);
                 signal::send(-process.pid, libc::SIGCONT);
             }
-            process.principals.retain(|&pid| all.iter().any(|live| live.pid == pid));
-            ranks_left
-                .extend(process.principals.iter().chain(process.running.then_some(&process.pid)));
+            let Wrapped { principals, entrusted } = &mut process.wrapped;
+            principals.retain(|&pid| all.iter().any(|live| live.pid == pid));
+            // The trap may not have passed the signal on, or have been bash's own for EXIT. But one
+            // who catches it may be saving already, and gets no second copy for a long while.
+            let is_overdue =
+                process.was_killed || now >= self.began + (self.kill_at - self.began) / 2;
+            let needs_it = |pid: &mut i32| {
+                let live = all.iter().find(|live| live.pid == *pid).filter(|_| !process.running);
+                live.is_some_and(|live| is_overdue || !live.catches(libc::SIGTERM))
+            };
+            for orphan in entrusted.extract_if(.., needs_it) {
+                signal::send(orphan, libc::SIGTERM);
+            }
+            ranks_left.extend(principals.iter().chain(process.running.then_some(&process.pid)));
         }
         let ours = |live: &os::Process| self.stage == 0 || ranks_left.contains(&live.pid);
         let left: Vec<_> = all.iter().filter(|live| ours(live)).cloned().collect();
-        if left.is_empty() && ranks_left.is_empty() && (self.stage > 0 || !tree::has_children()) {
+        let leaves_some = self.stage > 0 || !self.spared.is_empty();
+        if left.is_empty() && ranks_left.is_empty() && (leaves_some || !tree::has_children()) {
             return Some(Vec::new());
         }
         if ranks_left.is_empty() && !hold {
-            self.sweep(&left, now, signalled);
+            self.sweep(&left, processes, now, signalled);
         }
         if now >= self.kill_at {
             for process in processes.iter_mut().filter(|process| process.stage >= self.stage) {
@@ -106,12 +121,19 @@ impl Stop {
         now >= self.began + delay.min((self.kill_at - self.began) / 2)
     }
 
-    fn sweep(&mut self, helpers: &[os::Process], now: Instant, signalled: bool) {
-        for helper in helpers.iter().filter(|helper| self.told.insert(helper.pid) && !signalled) {
-            signal::send(helper.pid, libc::SIGTERM);
-            signal::send(helper.pid, libc::SIGCONT);
-        }
+    fn sweep(&mut self, helpers: &[os::Process], ranks: &[Process], now: Instant, signalled: bool) {
         let since = *self.swept_at.get_or_insert(now);
+        let may_drain = now < since + PATIENCE_WITH_A_FILTER.min((self.kill_at - since) / 2);
+        let is_own =
+            |pipe: &String| ranks.iter().any(|rank| rank.input_pipe.as_ref() == Some(pipe));
+        for helper in helpers {
+            let is_draining = || may_drain && helper.pipe(0).is_some_and(|pipe| !is_own(&pipe));
+            if !signalled && !self.told.contains(&helper.pid) && !is_draining() {
+                self.told.insert(helper.pid);
+                signal::send(helper.pid, libc::SIGTERM);
+                signal::send(helper.pid, libc::SIGCONT);
+            }
+        }
         let deaf = helpers.iter().all(|helper| helper.ignores(libc::SIGTERM));
         if deaf && now >= since + PATIENCE_WITH_THE_DEAF {
             self.hurry(now);

@@ -8,8 +8,8 @@ use crate::os::{Process, signal};
 #[derive(Default)]
 pub struct Wrapped {
     pub principals: Vec<i32>,
-    /// The `tee` of a pipeline, which ends by itself after it has taken the last output.
-    pub downstream: Vec<i32>,
+    /// Those of them that have been left to the shell's trap.
+    pub entrusted: Vec<i32>,
 }
 
 /// Sends `number` to a rank. If the rank is a wrapper shell, that means the programs it is running
@@ -25,7 +25,7 @@ pub fn signal_rank(rank: i32, tree: &[Process], number: i32) -> Wrapped {
 
 fn through_shell(shell: &Process, tree: &[Process], number: i32, wrapped: &mut Wrapped) {
     let children: Vec<_> = tree.iter().filter(|child| child.parent == shell.pid).collect();
-    let own_input = shell.input_pipe();
+    let fed: Vec<_> = children.iter().chain([&shell]).filter_map(|it| it.pipe(1)).collect();
     // A signal that only informs must not kill a wrapper that has no trap for it.
     let informs = number != libc::SIGTERM;
     if !informs || shell.catches(number) {
@@ -34,15 +34,15 @@ fn through_shell(shell: &Process, tree: &[Process], number: i32, wrapped: &mut W
     for child in children {
         // A shell starts a background job with SIGQUIT ignored. Its trap passes the signal on.
         let forwarded = shell.catches(number) && child.ignores(libc::SIGQUIT);
-        if child.input_pipe().is_some_and(|pipe| Some(pipe) != own_input) {
-            wrapped.downstream.push(child.pid);
-            continue;
-        }
-        if child.ignores(number) {
+        // The `tee` of a pipeline ends by itself, after it has taken the last output.
+        let is_filter =
+            child.pipe(0).is_some_and(|pipe| fed.contains(&pipe)) && !child.catches(number);
+        if is_filter || child.ignores(number) {
             continue;
         }
         wrapped.principals.push(child.pid);
         if forwarded {
+            wrapped.entrusted.push(child.pid);
             continue;
         }
         if child.is_shell() {

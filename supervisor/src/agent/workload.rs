@@ -144,6 +144,7 @@ impl Workload {
         self.drain(at, buffer, now);
         let process = &mut self.processes[at];
         (process.running, process.stdin, process.input) = (false, None, Vec::new());
+        process.was_killed = status.signaled();
         let ended = process.ended(status, now);
         let succeeded = !ended.failed && !ended.asked && process.role == Role::Worker;
         self.news.push(News::Ended(Box::new(ended)));

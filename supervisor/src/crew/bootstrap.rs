@@ -48,7 +48,12 @@ pub fn agents_job(setup: &Setup, placement: Placement, words: &[String]) -> Resu
     let (path, fallback) = (quote(&binary.path), fallback(setup, binary));
     let script = if setup.settings.wrap.is_empty() {
         job.env.insert(FALLBACK_VARIABLE.to_owned(), fallback.into());
-        let first = format!(r#"[ -x {path} ] && exec {path} {FLAG} is={} "$@""#, binary.identity);
+        // A failed `exec` would end the shell. Where the kernel has this file, it saves a process.
+        let (platform, identity) = (os::platform(), &binary.identity);
+        let machine = quote(platform.rsplit(' ').next().unwrap_or_default());
+        let first = format!(
+            r#"read -r m 2>/dev/null </proc/sys/kernel/arch || m=$(uname -m); [ "$m" = {machine} ] && [ -x {path} ] && exec {path} {FLAG} is={identity} "$@""#
+        );
         format!(r#"{first}; eval "${FALLBACK_VARIABLE}""#)
     } else {
         fallback
@@ -86,7 +91,6 @@ fn fallback(setup: &Setup, binary: &Binary) -> String {
         let (path, identity) = (quote(&binary.path), &binary.identity);
         steps.push(format!(r#"b={path}; "$b" {FLAG} check={identity} 2>/dev/null && run "$@""#));
     }
-    steps.push(format!(r#"{}; [ -x "$b" ] && run "$@""#, cache_path(binary)));
     let fetch = match feed(setup) {
         Input::Pipes | Input::Broadcast => Some(receive(binary)),
         // The blank lines end the wait if the head has gone.
@@ -95,12 +99,12 @@ fn fallback(setup: &Setup, binary: &Binary) -> String {
         )),
         _ => None,
     };
-    steps.extend(fetch.map(|fetch| {
-        format!(
-            r#"if [ "$(uname -sm)" = {} ]; then say need; {fetch}; [ -x "$b" ] && run "$@"; say failed "cannot write $b"; exit 125; fi"#,
-            quote(os::platform())
-        )
-    }));
+    let found = r#"[ -x "$b" ] && run "$@""#;
+    let fetch = fetch
+        .map(|it| format!(r#"say need; {it}; {found}; say failed "cannot write $b"; exit 125; "#));
+    let (platform, cache, fetch) =
+        (quote(os::platform()), cache_path(binary), fetch.unwrap_or_default());
+    steps.push(format!(r#"if [ "$(uname -sm)" = {platform} ]; then {cache}; {found}; {fetch}fi"#));
     let name = quote(binary.path.file_name().unwrap_or_default());
     steps.push(format!(
         r#"b=$(command -v {name}) && run "$@"; say missing "$(uname -sm)"; exit 125"#

@@ -88,13 +88,9 @@ impl Drop for Child {
 /// `family` without any agent on this machine and its ranks, which have their grace period.
 fn others(family: Vec<os::Process>) -> Vec<os::Process> {
     let own = os::own_program();
-    let mut spared = Vec::new();
-    let mut is_spared = |process: &os::Process| {
-        let is = spared.contains(&process.parent) || process.program() == own;
-        spared.extend(is.then_some(process.pid));
-        is
-    };
-    family.into_iter().filter(|process| !is_spared(process)).collect()
+    let agents = family.iter().filter(|process| process.program() == own);
+    let agents: Vec<_> = agents.map(|agent| agent.pid).collect();
+    os::without(family, &agents)
 }
 
 /// The next line, or a part of an endless one. A part that has been read is lost with the future.

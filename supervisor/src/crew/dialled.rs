@@ -16,6 +16,7 @@ use super::gate::Gate;
 use super::{Setup, bootstrap, words};
 use crate::event::Reporter;
 use crate::head::{Happening, Input};
+use crate::machine::Fate;
 use crate::wire::announce::{Announcement, Says};
 
 /// How long a launcher that has exited may take to finish its last words.
@@ -76,7 +77,7 @@ impl Dialled {
                 continue;
             };
             match (words::objection(&says), says) {
-                (Some(error), _) => report.send(Happening::Lost { error, fenced: true }),
+                (Some(error), _) => report.send(Happening::Lost { error, fate: Fate::Ended }),
                 (None, Says::Hello { key: Some(key), .. }) => self.gate.expect(key, report),
                 (None, Says::Need) if bootstrap::feed(&self.setup) == Feed::Detour => {
                     copies.spawn(Arc::clone(&self).copy_by_detour(host, report));
@@ -119,7 +120,7 @@ impl Dialled {
             Ok(())
         };
         if let Err(error) = copy.await {
-            report.send(Happening::Lost { error, fenced: true });
+            report.send(Happening::Lost { error, fate: Fate::Ended });
         }
     }
 }

@@ -19,6 +19,7 @@ use super::words;
 use crate::agent::network;
 use crate::event::Reporter;
 use crate::head::Happening;
+use crate::machine::Fate;
 use crate::wire::link::{Receiver, Sender};
 use crate::wire::noise::{self, Handshake, Keys, PublicKey};
 
@@ -149,7 +150,7 @@ async fn admit(
         while let Ok(news) = receiver.receive().await {
             report.send(Happening::News(news));
         }
-        report.send(Happening::Lost { error: words::agent_gone(), fenced: false });
+        report.send(Happening::Lost { error: words::agent_gone(), fate: Fate::Ending });
     });
     Ok(())
 }

@@ -127,10 +127,10 @@ impl Crew {
                 Some(Cue::Linked(agent))
             }
             Happening::News(news) => self.hear(agent, news),
-            Happening::Lost { error, fenced } => {
+            Happening::Lost { error, fate } => {
                 self.seats[agent].link = None;
                 self.stdin.taken_by(agent);
-                Some(Cue::Lost { agent, error, fenced })
+                Some(Cue::Lost { agent, error, fate })
             }
             Happening::Copying => Some(Cue::Copying),
         }

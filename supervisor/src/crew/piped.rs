@@ -15,6 +15,7 @@ use super::words::{self, Words};
 use crate::Event;
 use crate::event::Reporter;
 use crate::head::Happening;
+use crate::machine::Fate;
 use crate::output::Console;
 use crate::wire::announce::{Announcement, Says};
 use crate::wire::link::{Receiver, Sender};
@@ -23,6 +24,8 @@ use crate::wire::link::{Receiver, Sender};
 const PATIENCE: Duration = Duration::from_secs(1);
 /// What an agent's guardian exits with when it has had to kill the ranks.
 const CLEANED_UP: i32 = 125;
+/// What a remote shell exits with when it does not know how its command did.
+const CONNECTION_BROKE: i32 = 255;
 
 pub struct Piped {
     pub runner: Arc<dyn Runner>,
@@ -53,7 +56,9 @@ impl Piped {
         let (mut child, streams) =
             match invocation.commands.get(index).ok_or_else(no_command).and_then(Child::spawn) {
                 Ok(spawned) => spawned,
-                Err(error) => return self.report.send(Happening::Lost { error, fenced: true }),
+                Err(error) => {
+                    return self.report.send(Happening::Lost { error, fate: Fate::Ended });
+                }
             };
         let Streams { stdin, stdout, mut stderr } = streams;
         let mut words = Words::default();
@@ -79,7 +84,7 @@ impl Piped {
                 }
             };
             if let Reached::Objection(error) = reached {
-                self.report.send(Happening::Lost { error, fenced: true });
+                self.report.send(Happening::Lost { error, fate: Fate::Ended });
                 child.end(PATIENCE).await;
                 return;
             }
@@ -89,8 +94,12 @@ impl Piped {
             }
             (reached, child.end(Duration::ZERO).await)
         };
-        let (name, fenced) =
-            (self.runner.name(), status.and_then(|it| it.code()) == Some(CLEANED_UP));
+        let name = self.runner.name();
+        let fate = match status.and_then(|status| status.code()) {
+            Some(CLEANED_UP) => Fate::Ended,
+            Some(CONNECTION_BROKE) => Fate::Unknown,
+            _ => Fate::Ending,
+        };
         let mut error = match reached {
             Reached::Agent => words::agent_gone(),
             _ => Error::cluster(format!(
@@ -100,7 +109,7 @@ impl Piped {
             .hint("check that a simple command runs on that host through the same launcher"),
         };
         words.explain(name, &mut error);
-        self.report.send(Happening::Lost { error, fenced });
+        self.report.send(Happening::Lost { error, fate });
     }
 
     /// Skips a login script's noise, sends the executable if asked, and then passes on the news.

@@ -25,7 +25,10 @@ pub struct Folder {
 impl Folder {
     pub fn list(root: &Path) -> Result<Self, Error> {
         let mut walk = ignore::WalkBuilder::new(root);
-        walk.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
+        // As for git, the rules above the folder count only up to its repository's root.
+        let is_tracked = root.ancestors().any(|folder| folder.join(".git").exists());
+        walk.require_git(is_tracked).parents(is_tracked);
+        walk.hidden(false).filter_entry(|entry| entry.file_name() != ".git");
         let mut entries = Vec::new();
         for entry in walk.build() {
             let entry = entry.map_err(|error| unreadable(&error))?;

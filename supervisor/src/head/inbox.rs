@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use crate::Control;
 use crate::join::Applicant;
-use crate::machine::{Cue, Time};
+use crate::machine::{Cue, Fate, Time};
 use crate::wire::News;
 use crate::wire::link::Sender;
 
@@ -46,7 +46,7 @@ pub enum Input {
 pub enum Happening {
     Linked(Sender),
     News(News),
-    Lost { error: Error, fenced: bool },
+    Lost { error: Error, fate: Fate },
     Copying,
 }
 

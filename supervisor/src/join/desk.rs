@@ -17,7 +17,7 @@ use super::Summary;
 use super::door::{self, Applicant, Application, Line};
 use crate::crew::{Setup, gate};
 use crate::head::{Happening, Input, Team};
-use crate::machine::{Cue, Machine, Rules};
+use crate::machine::{Cue, Fate, Machine, Rules};
 use crate::wire::link::Sender;
 use crate::wire::{News, Order};
 use crate::{Event, Report};
@@ -133,7 +133,7 @@ impl Desk {
             }
             let error = Error::cluster("its launch has gone")
                 .hint("look at its own output, and at that host");
-            report.send(Happening::Lost { error, fenced: false });
+            report.send(Happening::Lost { error, fate: Fate::Ending });
         });
         Some(Cue::Linked(agent))
     }
@@ -177,9 +177,9 @@ impl Team for Desk {
             Input::Agent { agent, happening: Happening::News(news), .. } => {
                 vec![Cue::News(agent, news)]
             }
-            Input::Agent { agent, happening: Happening::Lost { error, fenced }, .. } => {
+            Input::Agent { agent, happening: Happening::Lost { error, fate }, .. } => {
                 self.members[agent].1 = None;
-                vec![Cue::Lost { agent, error, fenced }]
+                vec![Cue::Lost { agent, error, fate }]
             }
             _ => Vec::new(),
         }

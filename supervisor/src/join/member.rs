@@ -1,5 +1,6 @@
 //! One instance of a joined job: a relay between the head and this host's own agent.
 
+mod own_host;
 mod search;
 
 use std::sync::Arc;
@@ -11,15 +12,11 @@ use self::search::{Found, Search};
 use super::door::Line;
 use super::{Lead, Summary};
 use crate::crew::{Crew, Setup};
-use crate::head::{Inbox, Input, Team, signals};
-use crate::machine::{Cue, Time};
+use crate::head::{Inbox, Team};
+use crate::machine::{FOR_EVER, Time};
 use crate::output::Console;
-use crate::report::stacks;
 use crate::wire::{News, Order, Why};
-use crate::{Attempt, Event, Exit, Outcome, Report, Signal};
-
-/// How often the head hears that this host is writing.
-const WRITING_NOTICE: Duration = Duration::from_millis(200);
+use crate::{Attempt, Event, Outcome, Report};
 
 pub struct Member {
     setup: Arc<Setup>,
@@ -32,6 +29,7 @@ pub struct Member {
     heard: Option<Time>,
     head_timeout: Duration,
     ping_at: Time,
+    agent_heard: Time,
     wrote: bool,
     told_of_writing: Time,
     /// The agent has processes, or has not yet said that it has none.
@@ -53,6 +51,7 @@ impl Member {
             lead: None,
             heard: None,
             ping_at: Time::ZERO,
+            agent_heard: Time::ZERO,
             wrote: false,
             told_of_writing: Time::ZERO,
             is_busy: false,
@@ -88,9 +87,16 @@ impl Member {
     /// Has the agent prepare this host, finds the head, and tells it how that went.
     async fn enter(&mut self, inbox: &mut Inbox) -> Result<(), Attempt> {
         self.crew.launch(&[0], true).await.map_err(Attempt::refused)?;
-        let mut readiness = None;
+        let (mut readiness, limit) = (None, self.setup.rules().start_timeout);
         while readiness.is_none() {
-            let input = inbox.next(self.ping_at).await;
+            if inbox.now() >= limit {
+                let limit = humantime::format_duration(limit);
+                let error = Error::cluster(format!("this host was not ready within {limit}"));
+                return Err(Attempt::refused(
+                    error.hint("check --setup, or raise --start-timeout"),
+                ));
+            }
+            let input = inbox.next(self.ping_at.min(limit)).await;
             readiness = self.attend(input, inbox.now()).await;
             self.parting.clone().map_or(Ok(()), Err)?;
         }
@@ -163,14 +169,17 @@ impl Member {
     /// Only orders that hold no command, path or variable are passed on.
     fn obey(&mut self, order: Order, now: Time) {
         match order {
-            Order::Welcome(terms) => {
-                self.head_timeout = terms.host_timeout.min(Duration::from_secs(u32::MAX.into()))
-            }
+            Order::Welcome(terms) => self.head_timeout = terms.host_timeout.min(FOR_EVER),
             Order::Ping => {
                 let writing = std::mem::take(&mut self.wrote);
                 self.report(&News::Pong { writing });
             }
-            Order::Tell(event) if !matches!(*event, Event::Logs(_) | Event::Output { .. }) => {
+            Order::Tell(event)
+                if !matches!(
+                    *event,
+                    Event::Logs(_) | Event::Output { .. } | Event::Ended { .. }
+                ) =>
+            {
                 self.crew.tell(*event)
             }
             Order::Begin(summary) => {
@@ -205,118 +214,6 @@ impl Member {
         self.crew.hand_out(&roster, roster.joined_as.into_iter().map(|own| (own, 0)))?;
         self.is_busy = true;
         Ok(())
-    }
-
-    /// Takes something from this host, and gives what the head should hear of it.
-    async fn attend(&mut self, input: Input, now: Time) -> Option<News> {
-        if now >= self.ping_at {
-            let settings = &self.setup.settings;
-            self.ping_at =
-                now + settings.host_timeout.min(settings.hang_timeout.unwrap_or(Duration::MAX)) / 4;
-            self.order(&Order::Ping);
-        }
-        let cue = match (input, &self.lead) {
-            (Input::Suspend, Some(lead)) => {
-                lead.control.send(Input::Suspend);
-                return None;
-            }
-            (Input::Suspend, None) => {
-                signals::suspend(self.crew.links().cloned().collect()).await;
-                return None;
-            }
-            (Input::Cue(cue), _) => cue,
-            (input, _) => self.crew.sift(input).pop()?,
-        };
-        match (cue, &self.lead) {
-            (Cue::News(_, News::Cancelled(signal)), _) => self.cancel(signal),
-            (Cue::Wrote(_) | Cue::News(_, News::Pong { writing: true }), _) => {
-                self.wrote = now < self.told_of_writing + WRITING_NOTICE;
-                (!self.wrote)
-                    .then(|| self.told_of_writing = now)
-                    .map(|()| News::Pong { writing: true })
-            }
-            (Cue::News(_, news), _) => self.hear(news),
-            (Cue::Lost { error, .. }, _) if self.uplink.is_none() && !self.is_busy => {
-                Some(News::Refused(error))
-            }
-            (Cue::Lost { error, .. }, _) => {
-                self.is_busy = false;
-                self.report(&News::Leaving(error.message));
-                Some(News::Stopped { stage: 0, survivors: Vec::new() })
-            }
-            // What the user asks of the head's instance is asked of the whole job.
-            (cue @ (Cue::Signal(_) | Cue::AskStacks), Some(lead)) if !self.only_informs(&cue) => {
-                lead.control.send(Input::Cue(cue));
-                None
-            }
-            (Cue::Signal(signal), _) if signal.stops_the_job() => {
-                if signal == Signal::Interrupt && std::mem::replace(&mut self.interrupted, true) {
-                    self.order(&Order::Kill);
-                }
-                self.cancel(signal)
-            }
-            (Cue::Signal(signal), _) => {
-                self.order(&Order::Signal(signal));
-                None
-            }
-            (Cue::AskStacks, _) => {
-                self.wants_own_stacks = true;
-                self.order(&Order::Stacks);
-                None
-            }
-            (Cue::Finish(code), _) => self.part(Outcome::Finished, code, News::Finished(code)),
-            (Cue::OutputClosed, _) => self.part(Outcome::OutputClosed, 141, News::Finished(141)),
-            _ => None,
-        }
-    }
-
-    /// A scheduler sends such a signal to every instance, so none passes it to the others.
-    fn only_informs(&self, cue: &Cue) -> bool {
-        self.setup.settings.under_scheduler
-            && matches!(cue, Cue::Signal(signal) if !signal.stops_the_job())
-    }
-
-    fn cancel(&mut self, signal: Signal) -> Option<News> {
-        if let Some(lead) = &self.lead {
-            lead.control.send(Input::Cue(Cue::Signal(signal)));
-            return None;
-        }
-        self.part(Outcome::Cancelled, signal.exit_code(), News::Cancelled(signal))
-    }
-
-    fn part(&mut self, outcome: Outcome, exit_code: u8, news: News) -> Option<News> {
-        self.parting.get_or_insert(Attempt { outcome, exit_code, ..Attempt::default() });
-        Some(news)
-    }
-
-    fn hear(&mut self, news: News) -> Option<News> {
-        match &news {
-            News::Ready { facts, slots, .. } => {
-                (self.own.name, self.own.slots) = (facts.hostname.clone(), *slots);
-                self.own.facts.clone_from(facts);
-            }
-            News::Ports(free, busy) => {
-                (self.own.facts.free_ports, self.own.facts.busy_ports) =
-                    (free.clone(), busy.clone());
-            }
-            News::Ended(ended) => {
-                self.crew.tell(Event::Exited(Exit {
-                    host: self.own.name.clone(),
-                    ..ended.exit.clone()
-                }));
-            }
-            News::Stopped { stage: 0, .. } => self.is_busy = false,
-            News::Stacks(found) if std::mem::take(&mut self.wants_own_stacks) => {
-                let found =
-                    found.iter().map(|(who, at)| (self.own.name.clone(), who.clone(), at.clone()));
-                self.crew.tell(Event::Stacks(stacks::group(found.collect())));
-            }
-            News::Hello { .. } | News::Pong { .. } | News::InputTaken | News::Warning(_) => {
-                return None;
-            }
-            _ => {}
-        }
-        Some(news)
     }
 
     fn order(&self, order: &Order) {

@@ -124,8 +124,9 @@ impl Gathering {
         let is_late = self.limit.is_some_and(|limit| now >= limit);
         if rules.supply != Supply::Joining && pool.ready + pool.coming < self.min {
             let give_up_at = *self.give_up_at.get_or_insert(now + PATIENCE_WHEN_DOOMED);
-            return match pool.coming == 0 || now >= give_up_at {
-                true => Gathered::Never(verdict::of_hosts(&self.troubles, pool)),
+            let has_waited = pool.coming == 0 || now >= give_up_at;
+            return match has_waited && !self.launch_without_the_first_at_fault(world) {
+                true => Gathered::Never(verdict::of_hosts(&self.troubles, &world.pool)),
                 false => Gathered::NotYet,
             };
         }
@@ -154,6 +155,27 @@ impl Gathering {
             world.tell(Event::Waiting { ready, total, missing: missing(world) });
         }
         Gathered::NotYet
+    }
+
+    /// A launcher that fails on one host often gives up all. Says whether enough others are left.
+    fn launch_without_the_first_at_fault(&mut self, world: &mut World) -> bool {
+        let Some((_, first)) = self.troubles.first().cloned() else { return false };
+        let at_fault = self.troubles.iter().filter(|(_, error)| error.message == first.message);
+        let at_fault: HashSet<_> = at_fault.map(|(host, _)| *host).collect();
+        let mut rest =
+            world.pool.in_state(&[State::Unused, State::Coming, State::Ready, State::Gone]);
+        rest.retain(|host| !at_fault.contains(host));
+        if world.rules.supply == Supply::ByHost || rest.len() < world.rules.min {
+            return false;
+        }
+        for host in at_fault {
+            world.pool.set_state(host, State::Barred);
+        }
+        self.troubles.retain(|(host, _)| world.pool.hosts[*host].state == State::Barred);
+        self.give_up_at = None;
+        self.extend(world);
+        self.launch(world, rest);
+        true
     }
 
     fn choose(&mut self, world: &mut World) -> Gathered {

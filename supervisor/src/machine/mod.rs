@@ -4,10 +4,12 @@
 
 mod gathering;
 mod pool;
+mod recovery;
 mod run;
 #[cfg(test)]
 mod tests;
 mod verdict;
+mod vocabulary;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -18,100 +20,14 @@ use self::gathering::{Gathered, Gathering};
 use self::pool::State;
 pub use self::pool::{Host, Pool};
 use self::run::Run;
+pub use self::vocabulary::{Command, Cue, Fate, Rules, Supply};
 use crate::wire::{News, Order};
 use crate::{Attempt, Event, Outcome, Signal};
 
 /// The time since the job began.
 pub type Time = Duration;
-
-/// How often an elastic job tries the hosts that it has lost.
-const REVIVAL_INTERVAL: Duration = Duration::from_secs(5);
-/// A host at fault this often makes way for a spare.
-const STRIKES: u32 = 2;
-
-/// What the machine is set up with.
-#[derive(Clone, Debug)]
-pub struct Rules {
-    pub grace: Duration,
-    pub start_timeout: Duration,
-    pub host_timeout: Duration,
-    pub hang_timeout: Option<Duration>,
-    pub timeout: Option<Duration>,
-    pub last_call: Duration,
-    pub max_restarts: u32,
-    /// The fewest and the most hosts of an attempt.
-    pub min: usize,
-    pub max: usize,
-    /// The ranks of an attempt, where its count of hosts is not known.
-    pub world_size: Option<u32>,
-    pub supply: Supply,
-}
-
-/// Where agents come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Supply {
-    /// Each host can be started by itself.
-    ByHost,
-    /// One run of the backend starts them all.
-    Together,
-    /// The same, and they hold MPI wiring, which serves one attempt on exactly those hosts.
-    Wired,
-    /// They come unasked.
-    Joining,
-}
-
-/// Something that the machine is told.
-#[derive(Clone, Debug)]
-pub enum Cue {
-    /// Only that time has passed.
-    Tick,
-    Linked(usize),
-    News(usize, News),
-    /// Output has come from this agent.
-    Wrote(usize),
-    /// An agent's channel has ended. `fenced` says that its processes are known to be gone.
-    Lost {
-        agent: usize,
-        error: Error,
-        fenced: bool,
-    },
-    /// A host cannot be used. Any agent that it has still takes orders.
-    Unfit {
-        host: usize,
-        error: Error,
-    },
-    /// The job has entered a queue, or left it.
-    Queued(bool),
-    /// A copy to a host is getting on.
-    Copying,
-    /// The job cannot go on.
-    Failed(Error),
-    Signal(Signal),
-    Finish(u8),
-    OutputClosed,
-    AskStacks,
-}
-
-/// Something that the machine wants done.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Command {
-    /// Start agents on these hosts. With `afresh`, end all earlier ones first.
-    Launch {
-        hosts: Vec<usize>,
-        afresh: bool,
-    },
-    /// Let this host's agents go.
-    Dismiss(usize),
-    /// Plan this attempt on these hosts, and start it.
-    Begin {
-        attempt: u32,
-        hosts: Vec<usize>,
-    },
-    Order(usize, Order),
-    Tell(Event),
-    /// Always the last. Every agent that is left is to exit.
-    End(Vec<Attempt>),
-}
+/// The longest time limit, which can be added to any other without overflow.
+pub const FOR_EVER: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// What every phase works on.
 struct World {
@@ -141,12 +57,6 @@ pub struct Machine {
     ping_at: Time,
     roll_call_at: Time,
     revive_at: Time,
-}
-
-impl Rules {
-    fn is_elastic(&self) -> bool {
-        self.min < self.max && self.world_size.is_none()
-    }
 }
 
 impl World {
@@ -246,7 +156,7 @@ impl Machine {
                 self.world.pool.hear(agent, now);
                 run.wrote(now);
             }
-            (Cue::Lost { agent, error, fenced }, _) => self.lose(agent, error, fenced, false),
+            (Cue::Lost { agent, error, fate }, _) => self.lose(agent, error, fate, State::Gone),
             (Cue::Unfit { host, error }, _) => self.rule_out(host, error, State::Gone),
             (Cue::Queued(queued), Phase::Gathering(gathering)) => {
                 gathering.set_queued(queued, &mut self.world);
@@ -303,17 +213,19 @@ impl Machine {
         matches!(&self.phase, Phase::Running(run) if run.has(host))
     }
 
-    fn lose(&mut self, agent: usize, error: Error, fenced: bool, silent: bool) {
+    fn lose(&mut self, agent: usize, error: Error, fate: Fate, state: State) {
         let host = self.world.pool.host_of(agent);
         self.world.pool.unlink(agent);
         if let Phase::Running(run) = &mut self.phase
             && run.has(host)
             && run.forget(agent)
-            && !fenced
+            && fate != Fate::Ended
         {
-            self.world.fence = self.world.now + self.world.rules.grace;
+            let World { rules, now, fence, .. } = &mut self.world;
+            let unaware = if fate == Fate::Unknown { rules.host_timeout } else { Duration::ZERO };
+            *fence = (*now + unaware + rules.grace).max(*fence);
         }
-        self.rule_out(host, error, if silent { State::Dead } else { State::Gone });
+        self.rule_out(host, error, state);
     }
 
     /// Takes a host out of use.
@@ -336,8 +248,7 @@ impl Machine {
     /// Pings the agents when that is due, and gives up the silent ones.
     fn call_the_roll(&mut self) {
         let (now, limit) = (self.world.now, self.world.rules.host_timeout);
-        let shortest = self.world.rules.hang_timeout.map_or(limit, |hang| hang.min(limit));
-        let interval = (shortest / 4).max(Duration::from_millis(10));
+        let interval = self.world.rules.ping_interval();
         let (silent, alive) = self.world.pool.sort_by_silence(now, limit);
         if now >= self.ping_at {
             self.ping_at = now + interval;
@@ -351,7 +262,8 @@ impl Machine {
             let limit = humantime::format_duration(limit);
             let error = Error::cluster(format!("the host has not answered for {limit}"))
                 .hint("check its power and network; --max-restarts and a spare outlive this");
-            self.lose(agent, error, false, true);
+            // The silence has lasted as long for it.
+            self.lose(agent, error, Fate::Ending, State::Dead);
         }
     }
 
@@ -417,61 +329,6 @@ impl Machine {
             Phase::Over => return false,
         }
         true
-    }
-
-    /// Tries the lost hosts again, in the background.
-    fn revive(&mut self) {
-        let world = &mut self.world;
-        if world.rules.supply != Supply::ByHost || world.now < self.revive_at {
-            return;
-        }
-        self.revive_at = world.now + REVIVAL_INTERVAL.min(world.rules.host_timeout);
-        for host in world.pool.overdue(world.now) {
-            world.pool.set_state(host, State::Dead);
-            world.dismiss(host);
-        }
-        let lost = world.pool.in_state(&[State::Gone, State::Dead]);
-        if !lost.is_empty() {
-            world.launch(lost, false);
-        }
-    }
-
-    /// Decides what comes after an attempt on `hosts`.
-    fn follow(&mut self, attempt: Attempt, at_fault: Option<usize>, hosts: Vec<usize>) {
-        let world = &mut self.world;
-        let shrinks = world.rules.is_elastic() && world.pool.usable() >= world.rules.min;
-        let has_restarts = self.restarts < world.rules.max_restarts;
-        let goes_on = match attempt.outcome {
-            Outcome::Resized => true,
-            Outcome::HostLost if shrinks => true,
-            Outcome::HostLost | Outcome::Failed | Outcome::Hung if has_restarts => {
-                self.restarts += 1;
-                true
-            }
-            _ => false,
-        };
-        if !goes_on || !attempt.survivors.is_empty() {
-            return self.conclude(Some(attempt));
-        }
-        self.attempts.push(attempt.clone());
-        if let Some((outcome, code)) = self.ending {
-            return self.conclude(Some(self.unstarted(outcome, code)));
-        }
-        if let Some(host) = at_fault {
-            world.pool.hosts[host].strikes += 1;
-            if world.pool.hosts[host].strikes >= STRIKES && world.pool.usable() > world.rules.max {
-                world.pool.set_state(host, State::Barred);
-            }
-        }
-        for &host in &hosts {
-            if world.pool.hosts[host].state != State::Ready {
-                world.dismiss(host);
-            }
-        }
-        match Gathering::again(world, &attempt, hosts) {
-            Some(gathering) => self.phase = Phase::Gathering(gathering),
-            None => self.conclude(None),
-        }
     }
 }
 

@@ -29,7 +29,9 @@ pub struct Host {
     pub slots: u32,
     /// The node rank that it asked for.
     pub place: Option<u32>,
+    /// How often its ranks were at fault, and how often it was lost.
     pub strikes: u32,
+    pub losses: u32,
     /// The backend chose it, so its name is its own.
     anonymous: bool,
     prepared: bool,
@@ -67,6 +69,7 @@ impl Pool {
             slots: 0,
             place,
             strikes: 0,
+            losses: 0,
             prepared: false,
             linked: 0,
             due: Time::ZERO,

@@ -177,7 +177,7 @@ impl Simulation {
     fn lose(&mut self, agent: usize) {
         if self.linked.contains(&agent) {
             self.close(agent);
-            self.cue(Cue::Lost { agent, error: Error::cluster("gone"), fenced: false });
+            self.cue(Cue::Lost { agent, error: Error::cluster("gone"), fate: Fate::Ending });
         }
     }
 
@@ -307,4 +307,23 @@ fn time_in_a_queue_is_not_counted() {
     assert_eq!(it.outcomes(), []);
     it.cue(Cue::Queued(false));
     assert_eq!(it.outcomes(), [(Outcome::Error, 125)]);
+}
+
+#[test]
+fn a_host_that_is_lost_again_and_again_is_given_up() {
+    let mut it = running(rules(Supply::ByHost, 1, 2, 0), 2);
+    for _ in 0..10 {
+        it.lose(1);
+        it.pass(30 * SECOND);
+    }
+    assert_eq!(it.begun.iter().filter(|hosts| hosts.len() == 2).count(), 3);
+}
+
+#[test]
+fn a_launcher_that_fails_on_one_host_runs_again_with_a_spare() {
+    let mut it = Simulation::new(rules(Supply::Wired, 2, 2, 0), 3);
+    it.cue(Cue::Unfit { host: 1, error: Error::cluster("it cannot be reached") });
+    it.cue(Cue::Unfit { host: 0, error: Error::cluster("the launcher has exited") });
+    it.pass(5 * SECOND);
+    assert_eq!(it.begun, [[0, 2]]);
 }

@@ -47,9 +47,9 @@ impl Process {
         path.rsplit('/').next().unwrap_or_default().to_owned()
     }
 
-    /// What its stdin is, where that is a pipe.
-    pub fn input_pipe(&self) -> Option<String> {
-        self.link("fd/0").filter(|target| target.starts_with("pipe:"))
+    /// The name of the pipe that it has as this descriptor, if that is one.
+    pub fn pipe(&self, descriptor: u32) -> Option<String> {
+        self.link(&format!("fd/{descriptor}")).filter(|target| target.starts_with("pipe:"))
     }
 
     fn link(&self, _name: &str) -> Option<String> {
@@ -90,6 +90,17 @@ pub fn descendants(root: i32, groups: &[i32]) -> Vec<Process> {
         return linux::descendants(root);
     }
     portable::descendants(root, groups)
+}
+
+/// `tree`, which has parents first, without `roots` and their descendants.
+pub fn without(mut tree: Vec<Process>, roots: &[i32]) -> Vec<Process> {
+    let mut dropped = roots.to_vec();
+    tree.retain(|process| {
+        let is_dropped = dropped.contains(&process.pid) || dropped.contains(&process.parent);
+        dropped.extend(is_dropped.then_some(process.pid));
+        !is_dropped
+    });
+    tree
 }
 
 /// Kills those of `processes` that are provably still the same process.

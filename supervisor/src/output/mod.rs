@@ -8,7 +8,7 @@ mod screen;
 mod source;
 
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use launch_runner_core::Error;
 use tokio::sync::oneshot;
@@ -18,10 +18,12 @@ pub use self::screen::Screen;
 pub use self::source::Source;
 use crate::crew::Setup;
 use crate::head::{Inbox, Input};
-use crate::machine::{Cue, Time};
+use crate::machine::{Cue, FOR_EVER};
 use crate::wire::Order;
 use crate::wire::link::Sender;
-use crate::{Control, Event, Report, Stream};
+use crate::{Control, Event, Outcome, Report, Stream};
+
+const PATIENCE_WITH_A_READER: Duration = Duration::from_secs(5);
 
 /// A piece of one stream of one process.
 pub struct Chunk {
@@ -66,7 +68,10 @@ impl Console {
         mut observer: impl FnMut(Event) + Send + 'static,
     ) -> Result<Self, Error> {
         let logs = setup.settings.log_dir.as_ref().map(|parent| Logs::create(parent, &setup.id));
-        let logs = logs.transpose()?;
+        let logs = logs.transpose().inspect_err(|error| {
+            let report = Box::new(Report::refusal(&setup.id, error.clone()));
+            observer(Event::Ended { report, mid_line: false });
+        })?;
         logs.iter().for_each(|logs| observer(Event::Logs(logs.folder.clone())));
         let screen = (!captures).then(Screen::standard);
         let writer = Writer { screen, logs, observer, control: setup.control.clone() };
@@ -84,17 +89,18 @@ impl Console {
         let _ = self.0.send(Item::Event(event));
     }
 
-    /// Waits until all has been written, or the user has had enough of waiting for the reader.
+    /// Waits until all has been written. A job that was told to stop does not wait for long.
     pub async fn finish(self, report: &Report, inbox: &mut Inbox) {
         let (done, written) = oneshot::channel();
         let _ = self.0.send(Item::Finish(Box::new(report.clone()), done));
+        let outcome = report.attempts.last().map(|attempt| attempt.outcome);
+        let mut is_stopped = matches!(outcome, Some(Outcome::Cancelled | Outcome::TimedOut));
         let interrupted = async {
-            let never = Time::from_secs(u32::MAX.into());
-            while !matches!(inbox.next(never).await, Input::Cue(Cue::Signal(it)) if it.stops_the_job())
-            {
+            while !is_stopped {
+                let input = inbox.next(FOR_EVER).await;
+                is_stopped = matches!(input, Input::Cue(Cue::Signal(it)) if it.stops_the_job());
             }
-            // The signal may be an old one, and the reader merely slow.
-            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            tokio::time::sleep(PATIENCE_WITH_A_READER).await;
         };
         tokio::select! {
             _ = written => {}
@@ -116,6 +122,8 @@ impl<F: FnMut(Event)> Writer<F> {
                 Ok(Item::Finish(report, done)) => {
                     self.screen.iter_mut().for_each(Screen::make_room);
                     self.log(|logs| logs.finish(&report));
+                    let mid_line = self.screen.as_ref().is_some_and(Screen::is_mid_line);
+                    (self.observer)(Event::Ended { report, mid_line });
                     // The observer may have something to take off the screen.
                     drop(self);
                     let _ = done.send(());
@@ -130,9 +138,7 @@ impl<F: FnMut(Event)> Writer<F> {
                     Some(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
                         self.control.send(Input::Cue(Cue::OutputClosed));
                     }
-                    Some(error) => {
-                        self.tell(Event::Warning(format!("output is being lost: {error}")))
-                    }
+                    Some(error) => self.tell(Event::OutputLost(error.to_string())),
                     None => {}
                 }
             }

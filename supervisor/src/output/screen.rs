@@ -61,6 +61,10 @@ impl Screen {
         }
     }
 
+    pub fn is_mid_line(&self) -> bool {
+        self.panes[0].open.is_some()
+    }
+
     /// The first error of each stream, once.
     pub fn take_failure(&mut self) -> Option<io::Error> {
         self.panes.iter_mut().find_map(|pane| pane.failure.take())

@@ -33,6 +33,14 @@ struct Suspect {
     exit: Exit,
 }
 
+impl Suspect {
+    /// A traceback from long before the other's failure had most likely been dealt with.
+    fn outweighs(&self, other: &Self) -> bool {
+        let came_just_before = self.since < other.since && other.since - self.since <= CRASH_LEAD;
+        self.evidence < other.evidence || self.evidence == other.evidence && came_just_before
+    }
+}
+
 /// The best suspect so far, and the ranks cleared.
 #[derive(Clone, Debug, Default)]
 pub struct Blame {
@@ -60,7 +68,7 @@ impl Blame {
         }
         let new = Suspect { evidence, since, host, exit };
         let cleared = match &self.suspect {
-            Some(old) if (old.evidence, old.since) <= (new.evidence, new.since) => Some(new),
+            Some(old) if !new.outweighs(old) => Some(new),
             _ => self.suspect.replace(new),
         };
         self.followers.extend(cleared.and_then(|suspect| suspect.exit.rank));
@@ -78,8 +86,11 @@ impl Blame {
 }
 
 fn evidence(ended: &Ended) -> Option<Evidence> {
-    let lost_peer = ended.exit.signal.as_deref() == Some("SIGPIPE")
-        || traceback::tells_of_broken_connection(&ended.exit.last_words);
+    let (signal, words) = (ended.exit.signal.as_deref(), ended.exit.last_words.as_str());
+    // An abort prints frames after its reason. Elsewhere an earlier line may be an old warning.
+    let is_one_error = signal == Some("SIGABRT") || words.contains(traceback::HEADER);
+    let error = if is_one_error { words } else { words.lines().last().unwrap_or_default() };
+    let lost_peer = signal == Some("SIGPIPE") || traceback::tells_of_broken_connection(error);
     match ended {
         Ended { failed: false, .. } => None,
         Ended { asked: true, raised: Some(_), helper: false, .. } if !lost_peer => {
@@ -117,8 +128,20 @@ mod tests {
 
     #[test]
     fn the_earliest_traceback_wins_over_the_earliest_exit() {
-        let slow = Ended { raised: Some(Duration::from_secs(2)), ..failure(2, "ValueError") };
+        let slow = Ended { raised: Some(Duration::from_millis(1500)), ..failure(2, "ValueError") };
         assert_eq!(blamed([(0, failure(0, "collective failed")), (900, slow)]).rank, Some(2));
+    }
+
+    #[test]
+    fn a_traceback_from_long_before_does_not() {
+        let logged = Ended { raised: Some(Duration::from_secs(3)), ..failure(0, "KeyError") };
+        assert_eq!(blamed([(0, failure(1, "fatal")), (1000, logged)]).rank, Some(1));
+    }
+
+    #[test]
+    fn an_old_warning_about_a_connection_clears_nobody() {
+        let culprit = failure(0, "metrics: connection refused, going offline\nfatal: bad config");
+        assert_eq!(blamed([(0, culprit), (500, failure(1, "gave up"))]).rank, Some(0));
     }
 
     #[test]

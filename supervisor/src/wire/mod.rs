@@ -24,6 +24,9 @@ use crate::{Event, Exit, Report, Signal, Stream};
 /// The release, and a number to raise with any change to the messages within one.
 pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
 
+/// How often the head hears of output that it does not get.
+pub const WRITING_NOTICE: Duration = Duration::from_millis(200);
+
 /// From the head to an agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {

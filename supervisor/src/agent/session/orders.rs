@@ -11,7 +11,7 @@ use crate::agent::chores::Finished;
 use crate::agent::network::{self, Ports};
 use crate::agent::prepare::{self, Surroundings};
 use crate::agent::signals::Source;
-use crate::agent::{guardian, stacks};
+use crate::agent::{guardian, stacks, tree};
 use crate::os::{self, signal};
 use crate::wire::{News, Order, Work};
 
@@ -80,6 +80,10 @@ impl Session {
             Finished::Prepared(result) => match *result {
                 Ok(prepare::Prepared { surroundings, mut facts, context }) => {
                     self.surroundings = surroundings;
+                    if tree::has_children() {
+                        let left = os::descendants(os::own_pid(), &[]);
+                        self.residents = left.iter().map(|process| process.pid).collect();
+                    }
                     facts.channel_address = self.channel.as_ref().and_then(|c| c.own_address);
                     if let Some(ports) = &mut self.ports {
                         (facts.free_ports, facts.busy_ports) = ports.survey();

@@ -12,7 +12,7 @@ use crate::join::Lead;
 use crate::join::door::{self, Application, Line};
 use crate::os;
 
-const PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(500));
+const PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(250));
 /// How long a host that cannot take part looks for the head, to say so.
 const PATIENCE_WITH_BAD_NEWS: Duration = Duration::from_secs(5);
 
