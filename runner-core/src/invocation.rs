@@ -1,16 +1,15 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{ExitStatus, Stdio};
+use std::process::Stdio;
 use std::{fmt, fs, io, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
-use crate::shell::quote;
+use crate::shell::{exit_code, quote};
 use crate::{Error, ErrorKind, Host};
 
 /// One command to run on the caller's machine.
@@ -224,11 +223,6 @@ pub(crate) fn private_folder() -> io::Result<TempDir> {
         .prefix("launch-")
         .permissions(fs::Permissions::from_mode(0o700))
         .tempdir()
-}
-
-fn exit_code(status: ExitStatus) -> u8 {
-    let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX)
 }
 
 fn cannot_start(command: &Command, error: &io::Error) -> Error {

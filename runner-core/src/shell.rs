@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use crate::Error;
 
@@ -14,6 +16,12 @@ pub const SH: &str = "/bin/sh";
 
 /// A shell starts with `IFS` set to space, tab, newline. Unlike `printf`, this costs no process.
 const NEWLINE: &str = "\"${IFS#??}\"";
+
+/// `status` as a shell gives it: the exit code, or 128+N for signal N.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX)
+}
 
 /// `text` as one word for a POSIX shell.
 ///

@@ -1,7 +1,7 @@
 //! The command that runs on this machine while a service is up, and whose end is the job's.
 
 use std::io::IsTerminal;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -82,8 +82,7 @@ impl WhenReady {
             let Some(Ok(status)) = child.as_mut().map(Child::try_wait) else { return };
             if let Some(status) = status {
                 child.take().into_iter().for_each(|child| end_child(child, self.grace));
-                let code = status.code().or(status.signal().map(|signal| 128 + signal));
-                return self.control.finish(code.unwrap_or(1) as u8);
+                return self.control.finish(launch_runner_core::shell::exit_code(status));
             }
         }
     }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use launch_fixtures::testbed::Backend;
-use launch_fixtures::{Running, Signal, program, run};
+use launch_fixtures::{Running, Signal, program, run, write};
 
 use crate::LAUNCH;
-use crate::site::{Site, words, write};
+use crate::site::{Site, words};
 
 /// Gives each node a cache of its own, and puts `launch` and a project where only `login` sees them.
 fn without_a_shared_disk(backend: Backend, nodes: usize) -> Site {
@@ -26,7 +26,7 @@ fn without_a_shared_disk(backend: Backend, nodes: usize) -> Site {
         ("big.ckpt", ""),
     ];
     for (name, contents) in files {
-        write(&cluster.file_on("login", "/tmp/project").join(name), contents);
+        write(cluster.file_on("login", "/tmp/project").join(name), contents);
     }
     site
 }

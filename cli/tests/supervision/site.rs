@@ -1,12 +1,11 @@
 //! Where a test's jobs run: on this machine, or on a cluster through one backend.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use launch_fixtures::testbed::{Backend, Cluster, Process};
-use launch_fixtures::{Outcome, Running, run, wait_until};
+use launch_fixtures::{Outcome, Running, at_home, run, wait_until, write};
 use tempfile::TempDir;
 
 use crate::LAUNCH;
@@ -40,19 +39,15 @@ impl Site {
 
     /// Writes a file that can be executed.
     pub fn write(&self, name: &str, contents: &str) {
-        write(&self.path(name), contents);
+        write(self.path(name), contents);
     }
 
     /// `program`, where `launch` would be run.
     pub fn command(&self, program: &str) -> Command {
-        let (mut command, home) = match self {
-            Self::Cluster(cluster, backend) => (cluster.login(*backend), None),
-            Self::Here(folder) => (Command::new("/usr/bin/env"), Some(folder.path())),
+        let mut command = match self {
+            Self::Cluster(cluster, backend) => cluster.login(*backend),
+            Self::Here(folder) => at_home("/usr/bin/env", folder.path()),
         };
-        if let Some(home) = home {
-            command.env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin").current_dir(home);
-            command.env("HOME", home).env("LAUNCH_SYSROOT", home);
-        }
         command.arg(program);
         command
     }
@@ -122,14 +117,6 @@ impl Site {
 
 pub fn words(line: &str) -> Vec<String> {
     shell_words::split(line).unwrap()
-}
-
-pub fn write(path: &Path, contents: &str) {
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    // Not by this process: a sibling test's fork would hold the file open, and it could not be run.
-    run(Command::new("sh").args(["-c", r#"printf %s "$1" >"$0""#]).arg(path).arg(contents))
-        .success();
-    fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
 }
 
 /// The final report of a job run with `--json`.
