@@ -145,6 +145,10 @@ fn sigterm_to_every_launch_process_still_reaches_the_rank() {
     let site = Site::here();
     let mut job = site.start("--grace 1000", COUNTER);
     job.wait_for("up");
-    site.processes().iter().filter(|it| it.name == "launch").for_each(|it| it.signal(Signal::TERM));
+    let processes = site.processes().into_iter().filter(|it| it.name == "launch");
+    run(site
+        .command("sh")
+        .args(["-c", r#"kill "$@""#, "sh"])
+        .args(processes.map(|it| it.pid.to_string())));
     assert_eq!(job.finish().exits(143).stdout, "up\ngot TERM\n");
 }
