@@ -1,13 +1,13 @@
 //! The `sh` script that turns what a launcher tells a process into the rank variables.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
 use crate::env::Edit;
 use crate::rank::{Place, VARIABLES};
-use crate::shell::{fits, quote};
+use crate::shell::{SH, fits, quote};
 use crate::{Error, Job, Placement};
 
 /// Builds the text for `sh -c` that starts a job's processes.
@@ -74,14 +74,13 @@ impl Script {
         });
         let hosts = hosts.collect();
         let variables = job.env.iter().filter(|(name, _)| !VARIABLES.contains(&name.as_str()));
-        let words: Vec<_> = std::iter::once(&job.program).chain(&job.args).map(quote).collect();
         Self {
             hosts,
             world_size,
             shared: Shared::of(job),
             prelude: job.cwd.as_deref().map(enter).unwrap_or_default(),
             exports: variables.map(|(name, value)| format!(" {name}={}", quote(value))).collect(),
-            exec: format!("exec {}", words.join(" ")),
+            exec: execution(job),
         }
     }
 
@@ -204,6 +203,22 @@ impl Script {
 
     fn finish(&self, body: String) -> Result<String, Error> {
         fits(format!("{}{body}", self.prelude))
+    }
+}
+
+/// The commands that become the job's program.
+fn execution(job: &Job) -> String {
+    let words = |words: &[OsString]| {
+        words.iter().map(|word| format!(" {}", quote(word))).collect::<String>()
+    };
+    match job.args.as_slice() {
+        // This shell does as well as a second one, which costs a millisecond for each process.
+        [option, script, name, rest @ ..]
+            if job.program == SH && option == "-c" && name == "sh" =>
+        {
+            format!("set --{}; eval {}; exit", words(rest), quote(script))
+        }
+        args => format!("exec {}{}", quote(&job.program), words(args)),
     }
 }
 

@@ -136,6 +136,11 @@ pub fn is_transient(error: &io::Error) -> bool {
 /// Tries the head's addresses in turn, without waiting for a silent one. Only the head can finish
 /// the handshake, so an address that leads to some other machine does no harm.
 fn dial(addresses: &[SocketAddr], keys: Keys, head: PublicKey) -> io::Result<(TcpStream, Cipher)> {
+    // The first nearly always answers at once, and then needs no thread.
+    let first = addresses.first().and_then(|first| TcpStream::connect_timeout(first, STAGGER).ok());
+    if let Some(Ok(linked)) = first.map(|stream| greet(stream, &keys, &head)) {
+        return Ok(linked);
+    }
     let keys = Arc::new(keys);
     let mut failures = Vec::new();
     let (sender, results) = mpsc::channel();

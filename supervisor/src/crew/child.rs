@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use launch_runner_core::{Command, Error};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::net::UnixStream;
+use tokio::process::{ChildStderr, ChildStdin};
 use tokio::time::timeout;
 
 use super::binary;
@@ -19,7 +20,7 @@ pub struct Child(tokio::process::Child);
 
 pub struct Streams {
     pub stdin: ChildStdin,
-    pub stdout: BufReader<ChildStdout>,
+    pub stdout: BufReader<UnixStream>,
     pub stderr: BufReader<ChildStderr>,
 }
 
@@ -27,7 +28,6 @@ impl Child {
     /// In a session of its own, it is out of reach of the terminal's Ctrl-C and cannot prompt.
     pub fn spawn(command: &Command) -> Result<(Self, Streams), Error> {
         let mut process = command.to_tokio();
-        process.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // SAFETY: both steps only make a system call.
         unsafe {
             process.pre_exec(|| {
@@ -39,10 +39,11 @@ impl Child {
             Error::cluster(format!("cannot start {}: {reason}", command.program.display()))
                 .hint("check that it is installed, and the limits that `ulimit -a` shows")
         };
+        // A socket moves bulk output at half the cost of a pipe.
+        let (stdout, theirs) = socket_pair().map_err(|error| cannot(&error))?;
+        process.stdin(Stdio::piped()).stdout(theirs).stderr(Stdio::piped());
         let mut child = process.spawn().map_err(|error| cannot(&error))?;
-        let (Some(stdin), Some(stdout), Some(stderr)) =
-            (child.stdin.take(), child.stdout.take(), child.stderr.take())
-        else {
+        let (Some(stdin), Some(stderr)) = (child.stdin.take(), child.stderr.take()) else {
             return Err(cannot(&"it has no pipes"));
         };
         let (stdout, stderr) =
@@ -83,6 +84,12 @@ impl Drop for Child {
             signal::send(-pid, libc::SIGTERM);
         }
     }
+}
+
+fn socket_pair() -> std::io::Result<(UnixStream, std::os::fd::OwnedFd)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((UnixStream::from_std(ours)?, theirs.into()))
 }
 
 /// `family` without any agent on this machine and its ranks, which have their grace period.

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use launch_runner_core::{Error, Invocation, Runner};
 use tokio::io::BufReader;
-use tokio::process::{ChildStdin, ChildStdout};
+use tokio::net::UnixStream;
+use tokio::process::ChildStdin;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
@@ -116,7 +117,7 @@ impl Piped {
     async fn converse(
         &self,
         mut stdin: ChildStdin,
-        mut stdout: BufReader<ChildStdout>,
+        mut stdout: BufReader<UnixStream>,
         login: Option<OwnedSemaphorePermit>,
     ) -> Reached {
         loop {
