@@ -50,6 +50,7 @@ impl Channel {
             announce(options, Says::Hello { version, key: None });
             let input = io::stdin().as_fd().try_clone_to_owned()?;
             let output = io::stdout().as_fd().try_clone_to_owned()?;
+            crate::os::widen_pipe(&output);
             let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
             let own_address = connection.split(' ').nth(2).and_then(|word| word.parse().ok());
             return Ok(Self { own_address, ..Self::over(input, output, None)? });

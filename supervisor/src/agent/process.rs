@@ -3,10 +3,9 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -74,33 +73,23 @@ impl Process {
         }
         let (out_copies, err_copies) = (copies(&spec.stdout, &own)?, copies(&spec.stderr, &own)?);
 
-        let mut command = Command::new(&program);
-        if !Path::new(name).starts_with("~") {
-            command.arg0(name);
-        }
-        command.args(args).current_dir(&own.cwd).env_clear().envs(&own.env);
-        command.stdin(if reads_input { Stdio::piped() } else { Stdio::null() });
-        command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        let mut confine = os::confinement(&spec.cpus, &spec.memory_nodes).map_err(cannot)?;
-        // SAFETY: both steps only make system calls, on data prepared before the fork.
-        unsafe {
-            command.pre_exec(move || {
-                os::restore_file_limit();
-                confine()
-            })
+        let (out, their_out) = io::pipe().map_err(cannot)?;
+        let (err, their_err) = io::pipe().map_err(cannot)?;
+        let (their_in, stdin) = input(reads_input).map_err(cannot)?;
+        let own_name = if Path::new(name).starts_with("~") { program.as_os_str() } else { name };
+        let launch = os::Launch {
+            program: &program,
+            argv: [own_name].into_iter().chain(args.iter().map(OsStr::new)).collect(),
+            env: &own.env,
+            cwd: &own.cwd,
+            streams: [their_in, their_out.into(), their_err.into()],
+            cpus: &spec.cpus,
+            memory_nodes: &spec.memory_nodes,
         };
-        let mut child = command.spawn().map_err(|error| cannot_execute(&program, &error))?;
-
-        let (Some(out), Some(err)) = (child.stdout.take(), child.stderr.take()) else {
-            return Err(Error::cluster("a process has no output pipes"));
-        };
-        let stdin = child.stdin.take().map(|pipe| File::from(std::os::fd::OwnedFd::from(pipe)));
-        if let Some(stdin) = &stdin {
-            rustix::io::ioctl_fionbio(stdin, true).map_err(|error| cannot(error.into()))?;
-        }
+        let pid = os::spawn(launch).map_err(|error| cannot_execute(&program, &error))?;
         Ok(Self {
             index,
-            pid: child.id().cast_signed(),
+            pid,
             who: Who { rank: spec.rank, name: spec.name.clone() },
             role: spec.role,
             stage: spec.stage,
@@ -176,6 +165,16 @@ impl Process {
             raised: unprompted.map(|began| now - began),
         }
     }
+}
+
+/// A process's stdin, and the agent's end of it if it is to be fed.
+fn input(is_fed: bool) -> io::Result<(OwnedFd, Option<File>)> {
+    if !is_fed {
+        return Ok((File::open("/dev/null")?.into(), None));
+    }
+    let (theirs, ours) = io::pipe()?;
+    rustix::io::ioctl_fionbio(&ours, true)?;
+    Ok((theirs.into(), Some(OwnedFd::from(ours).into())))
 }
 
 fn cannot_execute(program: &Path, error: &io::Error) -> Error {

@@ -1,4 +1,4 @@
-//! What only Linux offers: subreapers, `/proc`, pidfds and affinity.
+//! What only Linux offers: subreapers, `/proc` and pidfds.
 
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
@@ -6,7 +6,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::LazyLock;
 use std::{fs, io};
 
-use rustix::process::{self, PTracer, Pid, PidfdFlags, Signal};
+use rustix::process::{self, Pid, PidfdFlags, Signal};
 
 use super::Process;
 
@@ -96,45 +96,6 @@ pub fn claim_port(port: u16) -> io::Result<OwnedFd> {
     Ok(UnixDatagram::bind_addr(&name)?.into())
 }
 
-pub fn confinement(
-    cpus: &[u32],
-    memory_nodes: &[u32],
-) -> impl FnMut() -> io::Result<()> + Send + Sync + use<> {
-    const MPOL_BIND: libc::c_long = 2;
-    let agent = process::getpid();
-    let (cpus, nodes) = (bit_mask(cpus), bit_mask(memory_nodes));
-    move || {
-        // For when both of the agent's processes are killed at once.
-        process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        // Lets the py-spy that the agent starts look at the rank. It fails where no rule forbids that.
-        let _ = process::set_ptracer(PTracer::ProcessID(agent));
-        let bytes = size_of_val(cpus.as_slice());
-        // SAFETY: the pointer and the length in bytes describe `cpus`, which the call only reads.
-        if bytes > 0 && unsafe { libc::sched_setaffinity(0, bytes, cpus.as_ptr().cast()) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        if !nodes.is_empty() {
-            // The kernel drops the last bit of the count. Containers often forbid the call, and
-            // memory then follows the CPUs, so its failure is no error.
-            let bits = size_of_val(nodes.as_slice()) * 8 + 1;
-            // SAFETY: the pointer and the count of bits describe `nodes`, which the call only reads.
-            unsafe { libc::syscall(libc::SYS_set_mempolicy, MPOL_BIND, nodes.as_ptr(), bits) };
-        }
-        Ok(())
-    }
-}
-
-fn bit_mask(members: &[u32]) -> Vec<libc::c_ulong> {
-    const BITS: u32 = libc::c_ulong::BITS;
-    let mut words = Vec::new();
-    for member in members {
-        let word = (member / BITS) as usize;
-        words.resize(words.len().max(word + 1), 0);
-        words[word] |= 1 << (member % BITS);
-    }
-    words
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -157,10 +118,5 @@ mod tests {
     fn a_zombie_is_gone_unless_its_threads_run_on() {
         assert_eq!(parse_stat(7, &stat("x", 'Z', 1)), None);
         assert!(parse_stat(7, &stat("x", 'Z', 4)).is_some());
-    }
-
-    #[test]
-    fn masks_reach_past_one_word() {
-        assert_eq!(bit_mask(&[0, 3, 64]), [9, 1]);
     }
 }

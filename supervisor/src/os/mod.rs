@@ -2,17 +2,35 @@
 
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "linux")]
+mod linux_spawn;
 mod portable;
 pub mod signal;
 
+use std::ffi::OsStr;
 use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use launch_runner_core::env::Environment;
 use rustix::process::{Resource, Rlimit};
 
 static FORCED_PORTABLE: AtomicBool = AtomicBool::new(false);
 static ORIGINAL_FILE_LIMIT: OnceLock<Rlimit> = OnceLock::new();
+
+/// A process to start.
+pub struct Launch<'a> {
+    pub program: &'a Path,
+    pub argv: Vec<&'a OsStr>,
+    pub env: &'a Environment,
+    pub cwd: &'a Path,
+    /// Its stdin, stdout and stderr.
+    pub streams: [OwnedFd; 3],
+    pub cpus: &'a [u32],
+    pub memory_nodes: &'a [u32],
+}
 
 /// One live process.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -112,7 +130,7 @@ pub fn kill_if_same(_processes: &[Process]) {
 }
 
 /// Keeps other jobs from choosing `port` while the claim is held.
-pub fn claim_port(_port: u16) -> io::Result<Option<std::os::fd::OwnedFd>> {
+pub fn claim_port(_port: u16) -> io::Result<Option<OwnedFd>> {
     #[cfg(target_os = "linux")]
     if native() {
         return linux::claim_port(_port).map(Some);
@@ -120,19 +138,19 @@ pub fn claim_port(_port: u16) -> io::Result<Option<std::os::fd::OwnedFd>> {
     Ok(None)
 }
 
-/// Ties a rank to its agent, CPUs and memory. The result runs between `fork` and `exec`.
-pub fn confinement(
-    cpus: &[u32],
-    memory_nodes: &[u32],
-) -> io::Result<Box<dyn FnMut() -> io::Result<()> + Send + Sync>> {
+/// Starts a process in a group of its own, and gives its id.
+pub fn spawn(launch: Launch<'_>) -> io::Result<i32> {
     #[cfg(target_os = "linux")]
     if native() {
-        return Ok(Box::new(linux::confinement(cpus, memory_nodes)));
+        return linux_spawn::spawn(&launch);
     }
-    if cpus.is_empty() && memory_nodes.is_empty() {
-        return Ok(Box::new(|| Ok(())));
-    }
-    Err(io::Error::new(io::ErrorKind::Unsupported, "this system cannot bind a process to CPUs"))
+    portable::spawn(launch)
+}
+
+/// Lets `fd`, if it is a pipe, take more before its writer has to wait.
+pub fn widen_pipe(_fd: &OwnedFd) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(_fd, 1 << 20);
 }
 
 /// Lifts this process's limit on open files to the most it may have.

@@ -1,9 +1,30 @@
-//! Finding a job's processes with only `ps` and process groups.
+//! Starting and finding a job's processes with only `ps` and process groups.
 
 use std::collections::HashSet;
+use std::io;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use super::{Process, signal};
+use super::{Launch, Process, signal};
+
+pub fn spawn(launch: Launch<'_>) -> io::Result<i32> {
+    if !launch.cpus.is_empty() || !launch.memory_nodes.is_empty() {
+        return Err(io::Error::other("this system cannot bind a process to CPUs"));
+    }
+    let (mut command, [stdin, stdout, stderr]) = (Command::new(launch.program), launch.streams);
+    if let Some((name, args)) = launch.argv.split_first() {
+        command.arg0(name).args(args);
+    }
+    command.current_dir(launch.cwd).env_clear().envs(launch.env).process_group(0);
+    // SAFETY: it makes one system call.
+    unsafe {
+        command.pre_exec(|| {
+            super::restore_file_limit();
+            Ok(())
+        })
+    };
+    Ok(command.stdin(stdin).stdout(stdout).stderr(stderr).spawn()?.id().cast_signed())
+}
 
 pub fn descendants(root: i32, groups: &[i32]) -> Vec<Process> {
     let Some(table) = process_table() else {

@@ -97,6 +97,17 @@ pub fn is_ignored(number: i32) -> bool {
     }
 }
 
+/// Gives back the signals that an agent catches, and SIGPIPE, which Rust ignores. It only makes
+/// system calls.
+#[cfg(target_os = "linux")]
+pub fn restore_defaults() {
+    for number in Signal::ALL.map(Signal::number).into_iter().chain([libc::SIGCHLD, libc::SIGPIPE])
+    {
+        // SAFETY: no handler is installed.
+        unsafe { libc::signal(number, libc::SIG_DFL) };
+    }
+}
+
 /// Blocks every signal in this thread, or none.
 pub fn block_all(blocked: bool) {
     // SAFETY: the set is initialised before it is read, and outlives the calls.
