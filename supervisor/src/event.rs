@@ -29,7 +29,7 @@ pub enum Event {
         /// The others, as a host list.
         missing: String,
     },
-    /// The processes of an attempt have started.
+    /// The processes of an attempt have started. A quick one's output and exit may come first.
     #[non_exhaustive]
     Started {
         /// How many attempts came before.

@@ -100,7 +100,7 @@ impl Run {
         let host = world.pool.host_of(agent);
         let name = &world.pool.hosts[host].name;
         match news {
-            News::Spawned(_) if last_of(&mut self.unspawned, agent) && !self.is_stopping() => {
+            News::Spawned(_) if last_of(&mut self.unspawned, agent) => {
                 self.last_write = world.now;
                 let hosts = world.pool.names(self.hosts.iter().copied());
                 let Attempt { number: attempt, ranks, .. } = self.evidence.attempt;

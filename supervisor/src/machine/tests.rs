@@ -40,6 +40,7 @@ struct Simulation {
     /// The agents that have been started and have not said that they have stopped.
     running: BTreeSet<usize>,
     begun: Vec<Vec<usize>>,
+    told: Vec<Event>,
     ended: Option<Vec<Attempt>>,
 }
 
@@ -60,6 +61,7 @@ impl Simulation {
             untold: BTreeSet::new(),
             running: BTreeSet::new(),
             begun: Vec::new(),
+            told: Vec::new(),
             ended: None,
         };
         for (host, name) in names.enumerate().filter(|_| supply == Supply::Joining) {
@@ -133,7 +135,8 @@ impl Simulation {
             Command::Order(agent, Order::Ping) => self.say(agent, News::Pong { writing: false }),
             Command::Order(agent, Order::Stacks) => self.say(agent, News::Stacks(Vec::new())),
             Command::End(attempts) => self.ended = Some(attempts),
-            Command::Order(..) | Command::Tell(_) => {}
+            Command::Tell(event) => self.told.push(event),
+            Command::Order(..) => {}
         }
     }
 
@@ -266,6 +269,18 @@ fn an_elastic_job_shrinks_and_grows_without_spending_restarts() {
     it.lose(1);
     it.pass(30 * SECOND);
     assert_eq!(it.begun, [vec![0, 1, 2], vec![0, 2], vec![0, 1, 2]]);
+}
+
+#[test]
+fn the_start_is_told_although_a_rank_fails_before_the_last_host_has_spoken() {
+    let mut it = Simulation::new(rules(Supply::ByHost, 2, 2, 0), 2);
+    while it.begun.is_empty() {
+        assert!(it.deliver(0) || it.deliver(1));
+    }
+    it.exit(0, 7, "");
+    while it.deliver(0) {}
+    assert_eq!(it.outcomes(), [(Outcome::Failed, 7)]);
+    assert!(it.told.iter().any(|event| matches!(event, Event::Started { ranks: 4, .. })));
 }
 
 #[test]
