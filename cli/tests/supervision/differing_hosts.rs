@@ -1,11 +1,11 @@
-//! Hosts that share no disk, containers, and environments at different paths.
+//! Hosts that share no disk, and environments at different paths.
 
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
 use launch_fixtures::testbed::Backend;
-use launch_fixtures::{Running, Signal, program, run, write};
+use launch_fixtures::{Running, run, write};
 
 use crate::LAUNCH;
 use crate::site::{Site, words};
@@ -113,53 +113,6 @@ fn where_it_cannot_be_sent_the_cure_is_named() {
     let outcome = run(&mut from_login(&site, "--hosts node[0-1]:1 --sync ./run.sh"));
     outcome.exits(125).says("node[0-1]: launch is not installed there").says("shared disk");
     site.assert_idle();
-}
-
-/// The command that enters a root which has the system's programs, a Python of its own, and no `launch`.
-fn container(site: &Site) -> String {
-    site.write(
-        "image/opt/python/bin/python3",
-        "#!/bin/sh\nWHOSE=image exec /usr/bin/python3 \"$@\"\n",
-    );
-    site.write("image/work/where.py", "import os, sys\nprint(os.environ.get('WHOSE'), os.getcwd(), os.path.exists(sys.argv[1]))\n");
-    fs::copy(program("supervision/family.sh"), site.path("image/work/family.sh")).unwrap();
-    format!(
-        "bwrap --bind {} / --ro-bind /usr /usr --symlink usr/bin /bin --symlink usr/lib /lib --symlink usr/lib64 /lib64 \
-         --proc /proc --dev /dev --tmpfs /tmp --setenv PATH /opt/python/bin:/usr/bin",
-        site.path("image").display()
-    )
-}
-
-crate::on_each_backend!(a_job_runs_and_ends_in_a_container: ssh Ssh, slurm Slurm);
-fn a_job_runs_and_ends_in_a_container(backend: Backend) {
-    let site = Site::up(backend, 2);
-    // Once, since two that make the root's links at the same time collide.
-    run(site.command("sh").args(["-c", &format!("{} true", container(&site))])).success();
-    let wrap = container(&site)
-        .replace("--symlink usr/bin /bin --symlink usr/lib /lib --symlink usr/lib64 /lib64", "");
-    let options = format!("--hosts node[0-1]:2 --wrap '{wrap}' --cwd /work --grace 1 --stdin all");
-    let outcome = run(site.launch(&options).args(["--prefix", "", "where.py", LAUNCH])).success();
-    assert_eq!(outcome.sorted_lines(), ["image /work False"; 4]);
-
-    type Fault<'a> = &'a dyn Fn(&mut Running);
-    let kill = |name: &str, nth| {
-        let processes = site.cluster().processes("node1").into_iter();
-        processes.filter(|it| it.command.contains(name)).nth(nth).unwrap().signal(Signal::KILL);
-    };
-    let faults: [(Fault<'_>, i32); 5] = [
-        (&|job| job.write("[ $RANK = 3 ] && exit 7; wait\n"), 7),
-        (&|job| job.signal(Signal::INT), 130),
-        (&|job| job.signal(Signal::KILL), 137),
-        (&|_| kill("--launch-agent", 1), 125),
-        (&|_| kill("--launch-agent", 2), 125),
-    ];
-    for (fault, code) in faults {
-        let mut job = Running::start(site.launch(&options).arg("./family.sh"));
-        job.wait_for_count("] up", 4);
-        fault(&mut job);
-        job.finish().exits(code);
-        site.assert_idle();
-    }
 }
 
 crate::on_each_backend!(setup_gives_each_host_its_own_python: ssh Ssh, mpich Mpich);

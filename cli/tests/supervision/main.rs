@@ -3,6 +3,7 @@
 
 mod blame;
 mod cleanup;
+mod containers;
 mod differing_hosts;
 mod jobs;
 mod joining;
