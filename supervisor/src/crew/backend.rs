@@ -14,7 +14,7 @@ use super::gate::Gate;
 use super::piped::Piped;
 use super::words::Words;
 use super::{Setup, bootstrap};
-use crate::head::Input;
+use crate::head::{Input, Launcher};
 use crate::machine::Cue;
 use crate::output::Console;
 use crate::{Attempt, Event, Outcome, os};
@@ -127,7 +127,7 @@ impl Backend {
         let (hosts, control) = (shared.hosts.clone(), self.setup.control.clone());
         tokio::spawn(async move {
             tokio::time::sleep(PATIENCE_WITH_THE_OTHERS).await;
-            control.send(Input::GivenUp { wave, hosts, error, ended: false });
+            control.send(Input::GivenUp { wave, hosts, error, launcher: Launcher::Running });
         });
         None
     }

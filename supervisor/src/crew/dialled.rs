@@ -1,10 +1,12 @@
 //! A command that starts many agents, which announce themselves on its stdout and dial the head.
 
 use std::collections::HashSet;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use launch_runner_core::{Error, Input as Feed, Invocation};
+use launch_runner_core::{Command, Error, Input as Feed, Invocation};
 use tokio::io::AsyncBufRead;
 use tokio::process::ChildStdin;
 use tokio::task::JoinSet;
@@ -15,7 +17,7 @@ use super::child::{self, Child, Streams};
 use super::gate::Gate;
 use super::{Setup, bootstrap, words};
 use crate::event::Reporter;
-use crate::head::{Happening, Input};
+use crate::head::{Happening, Input, Launcher};
 use crate::machine::Fate;
 use crate::wire::announce::{Announcement, Says};
 
@@ -34,34 +36,40 @@ pub struct Dialled {
 impl Dialled {
     pub async fn run(self: Arc<Self>, index: usize, mut dismissal: Dismissal) {
         let command = &self.invocation.commands[index];
-        let error = match Child::spawn(command) {
-            Err(error) => error,
-            Ok((mut child, Streams { stdin, stdout, stderr })) => {
-                let mut readers = JoinSet::new();
-                readers.spawn(Arc::clone(&self).read(stdout, Some(stdin)));
-                readers.spawn(Arc::clone(&self).read(stderr, None));
-                let status = tokio::select! {
-                    status = child.wait() => status,
-                    _ = dismissal.changed() => {
-                        let patience = dismissal.borrow().unwrap_or_default();
-                        child.end(patience).await;
-                        return;
-                    }
-                };
-                let _ = timeout(PATIENCE, readers.join_all()).await;
-                let program =
-                    std::path::Path::new(&command.program).file_name().unwrap_or_default();
-                Error::cluster(format!("{} {}", program.display(), child::ending(status)))
-                    .hint("--dry-run shows its command line, and -v all that it says")
+        let (mut child, Streams { stdin, stdout, stderr }) = match Child::spawn(command) {
+            Ok(spawned) => spawned,
+            Err(error) => return self.give_up(command, error, Launcher::Ended),
+        };
+        let mut readers = JoinSet::new();
+        readers.spawn(Arc::clone(&self).read(stdout, Some(stdin)));
+        readers.spawn(Arc::clone(&self).read(stderr, None));
+        let status = tokio::select! {
+            status = child.wait() => status,
+            _ = dismissal.changed() => {
+                let patience = dismissal.borrow().unwrap_or_default();
+                child.end(patience).await;
+                return;
             }
         };
+        let program = Path::new(&command.program).file_name().unwrap_or_default();
+        let error = Error::cluster(format!("{} {}", program.display(), child::ending(status)))
+            .hint("--dry-run shows its command line, and -v all that it says");
+        if status.is_some_and(|status| status.signal() == Some(libc::SIGKILL)) {
+            // At once, to come before the ends of the ranks, which Slurm now kills.
+            return self.give_up(command, error, Launcher::Killed);
+        }
+        let _ = timeout(PATIENCE, readers.join_all()).await;
+        self.give_up(command, error, Launcher::Ended);
+    }
+
+    fn give_up(&self, command: &Command, error: Error, launcher: Launcher) {
         let (named, listed) =
             (HashSet::<&String>::from_iter(&command.hosts), self.setup.job.hosts());
         let is_served = |host: &usize| {
             listed.get(*host).is_none_or(|it| named.is_empty() || named.contains(&it.name))
         };
         let hosts = self.postings.iter().map(|(host, _)| *host).filter(is_served).collect();
-        self.setup.control.send(Input::GivenUp { wave: self.wave, hosts, error, ended: true });
+        self.setup.control.send(Input::GivenUp { wave: self.wave, hosts, error, launcher });
     }
 
     /// Only stdout comes with `stdin`, and only there is an announcement believed.

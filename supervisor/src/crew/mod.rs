@@ -24,7 +24,7 @@ use self::backend::Backend;
 pub use self::bootstrap::{preview, sample_job};
 pub use self::setup::Setup;
 use self::stdin::Stdin;
-use crate::head::{Happening, Input, Team};
+use crate::head::{Happening, Input, Launcher, Team};
 use crate::machine::{Cue, Machine, Pool};
 use crate::output::{Chunk, Console, Source};
 use crate::wire::link::Sender;
@@ -52,6 +52,8 @@ struct Post {
     agents: Range<usize>,
     /// The run of the backend that it belongs to. Zero is none.
     wave: u64,
+    /// Its launcher was killed, so what befalls it now is only the effect of that.
+    is_orphaned: bool,
     context: Context,
     clock_ahead_ms: i64,
 }
@@ -102,10 +104,14 @@ impl Crew {
                 Some(Cue::Unfit { host, .. }) if self.is_linked(host) => Vec::new(),
                 cue => cue.into_iter().collect(),
             },
-            Input::GivenUp { wave, mut hosts, error, ended } => {
+            Input::GivenUp { wave, mut hosts, error, launcher } => {
+                let has_gone = launcher != Launcher::Running;
                 hosts.retain(|&host| {
-                    self.posts[host].wave == wave && (ended || !self.is_linked(host))
+                    self.posts[host].wave == wave && (has_gone || !self.is_linked(host))
                 });
+                for &host in &hosts {
+                    self.posts[host].is_orphaned = launcher == Launcher::Killed;
+                }
                 hosts.into_iter().map(|host| Cue::Unfit { host, error: error.clone() }).collect()
             }
             Input::Stdin(bytes) => {
@@ -178,6 +184,8 @@ impl Crew {
                     Err(error) => news = News::Refused(error),
                 }
             }
+            News::Ended(ended) if post.is_orphaned => (ended.asked, ended.raised) = (true, None),
+            News::Cancelled(_) if post.is_orphaned => return None,
             News::InputTaken => self.stdin.taken_by(agent),
             News::Warning(warning) => self.console.tell(Event::Warning(std::mem::take(warning))),
             _ => {}
@@ -228,7 +236,10 @@ impl Team for Crew {
         }
         let posts = hosts.iter().map(|&host| (host, self.posts[host].agents.clone()));
         let wave = self.backend.launch(posts.collect())?;
-        hosts.iter().for_each(|&host| self.posts[host].wave = wave);
+        for &host in hosts {
+            let post = &mut self.posts[host];
+            (post.wave, post.is_orphaned) = (wave, false);
+        }
         Ok(())
     }
 

@@ -32,14 +32,24 @@ pub enum Input {
         wave: u64,
         line: String,
     },
-    /// None of these hosts that has not checked in will. With `ended`, the others are lost too.
+    /// None of these hosts that has not checked in will. If the launcher has gone, the others are
+    /// lost too.
     GivenUp {
         wave: u64,
         hosts: Vec<usize>,
         error: Error,
-        ended: bool,
+        launcher: Launcher,
     },
     Applied(Box<Applicant>),
+}
+
+/// What has become of a launcher that serves many hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Launcher {
+    Running,
+    Ended,
+    /// By SIGKILL, which nothing that happens on its hosts can have caused.
+    Killed,
 }
 
 #[derive(Debug)]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use launch_runner_core::Error;
 use launch_runner_core::roster::Roster;
 
-pub use self::inbox::{Happening, Inbox, Input};
+pub use self::inbox::{Happening, Inbox, Input, Launcher};
 use self::roll::Roll;
 use crate::crew::Setup;
 use crate::machine::{Command, Cue, Machine};
