@@ -8,6 +8,7 @@ mod configure;
 mod console;
 mod deploy;
 mod direct;
+mod heap;
 mod hosts;
 mod jobs;
 mod parse;
@@ -19,6 +20,7 @@ mod supervise;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    heap::keep_freed_memory();
     if let Some(code) = launch_supervisor::agent::serve_if_asked(launch_cluster::gather) {
         return code;
     }

@@ -10,6 +10,7 @@ use tokio::process::{ChildStderr, ChildStdin};
 use tokio::time::timeout;
 
 use super::binary;
+use super::setup::LARGEST_WINDOW;
 use crate::os::{self, signal};
 
 const LONGEST_LINE: u64 = 16 << 10;
@@ -89,6 +90,8 @@ impl Drop for Child {
 fn socket_pair() -> std::io::Result<(UnixStream, std::os::fd::OwnedFd)> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
+    // Room for all that an agent may send unasked, which ssh would otherwise queue with more copies.
+    let _ = rustix::net::sockopt::set_socket_send_buffer_size(&theirs, LARGEST_WINDOW);
     Ok((UnixStream::from_std(ours)?, theirs.into()))
 }
 

@@ -13,7 +13,8 @@ use crate::wire::Terms;
 
 /// The output of all agents that may be on its way at once, and the bounds of one agent's share.
 const OUTPUT_IN_FLIGHT: usize = 16 << 20;
-const WINDOWS: (usize, usize) = (32 << 10, 1 << 20);
+const SMALLEST_WINDOW: usize = 32 << 10;
+pub(super) const LARGEST_WINDOW: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Setup {
@@ -91,7 +92,8 @@ impl Setup {
         Terms {
             grace: settings.grace,
             host_timeout: settings.host_timeout,
-            window: (OUTPUT_IN_FLIGHT / agents.max(1)).clamp(WINDOWS.0, WINDOWS.1) as u32,
+            window: (OUTPUT_IN_FLIGHT / agents.max(1)).clamp(SMALLEST_WINDOW, LARGEST_WINDOW)
+                as u32,
             scheduled: settings.under_scheduler || self.runner.capabilities().scheduler_steps,
             wired: self.start() != Start::PerHost,
             stack_hook: settings.stack_hook || settings.hang_timeout.is_some(),
