@@ -144,6 +144,7 @@ pub fn dispatch(invoked_as: &OsStr, args: &[OsString]) -> Result<u8, Error> {
         return match (dialect.translate)(args, caller)? {
             Translation::Run(request) => run::run(*request),
             Translation::Print(text) => console::print(text).map(|()| 0),
+            _ => Err(Error::usage(format!("this build cannot do what {} asks", dialect.name))),
         };
     }
     let named = SUBCOMMANDS.iter().filter_map(|sub| Some((sub, sub.rest(args)?)));

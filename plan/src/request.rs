@@ -137,6 +137,7 @@ impl Program {
 
 /// What a command line asks for.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Translation {
     /// A job.
     Run(Box<Request>),
