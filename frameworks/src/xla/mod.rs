@@ -20,6 +20,14 @@ pub struct Xla {
 
 impl Xla {
     /// Has each host's processes listen on ports from `port` up, in place of 8476.
+    ///
+    /// ```
+    /// use launch_frameworks::{Framework, xla::Xla};
+    ///
+    /// let mut preparation = launch_runner_core::process::Preparation::default();
+    /// Xla::default().base_port(9000).prepare(0, Some(2), &mut preparation);
+    /// assert_eq!(preparation.check_ports, [9000, 9001]);
+    /// ```
     #[must_use]
     pub fn base_port(mut self, port: u16) -> Self {
         self.topology.base_port = port;
