@@ -2,22 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
 
 use super::Options;
+use super::dial::dial;
 use crate::wire::announce::{Announcement, Says};
 use crate::wire::codec::{self, Decoder, Sealer};
-use crate::wire::noise::{self, Cipher, Handshake, Keys, PublicKey};
-use crate::wire::{News, Order, VERSION};
-
-/// The head start that each of the head's addresses gets over the next.
-const STAGGER: Duration = Duration::from_millis(100);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-/// The head answers once the backend has relayed the announcement, which a large job can delay.
-const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
+use crate::wire::noise::{Cipher, Keys};
+use crate::wire::{LARGEST_WINDOW, News, Order, VERSION};
 
 /// Never blocks: what cannot be written yet stays queued.
 pub struct Channel {
@@ -50,7 +42,7 @@ impl Channel {
             announce(options, Says::Hello { version, key: None });
             let input = io::stdin().as_fd().try_clone_to_owned()?;
             let output = io::stdout().as_fd().try_clone_to_owned()?;
-            crate::os::widen_pipe(&output);
+            crate::os::widen_pipe(&output, LARGEST_WINDOW);
             let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
             let own_address = connection.split(' ').nth(2).and_then(|word| word.parse().ok());
             return Ok(Self { own_address, ..Self::over(input, output, None)? });
@@ -132,49 +124,4 @@ impl Channel {
 
 pub fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
-}
-
-/// Tries the head's addresses in turn, without waiting for a silent one. Only the head can finish
-/// the handshake, so an address that leads to some other machine does no harm.
-fn dial(addresses: &[SocketAddr], keys: Keys, head: PublicKey) -> io::Result<(TcpStream, Cipher)> {
-    // The first nearly always answers at once, and then needs no thread.
-    let first = addresses.first().and_then(|first| TcpStream::connect_timeout(first, STAGGER).ok());
-    if let Some(Ok(linked)) = first.map(|stream| greet(stream, &keys, &head)) {
-        return Ok(linked);
-    }
-    let keys = Arc::new(keys);
-    let mut failures = Vec::new();
-    let (sender, results) = mpsc::channel();
-    for &address in addresses {
-        let (sender, keys) = (sender.clone(), Arc::clone(&keys));
-        std::thread::Builder::new().spawn(move || {
-            let stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
-            let linked = stream.and_then(|stream| greet(stream, &keys, &head));
-            let _ = sender.send(linked.map_err(|error| format!("{address}: {error}")));
-        })?;
-        match results.recv_timeout(STAGGER) {
-            Ok(Ok(linked)) => return Ok(linked),
-            Ok(Err(failure)) => failures.push(failure),
-            Err(_) => {}
-        }
-    }
-    drop(sender);
-    for result in results {
-        match result {
-            Ok(linked) => return Ok(linked),
-            Err(failure) => failures.push(failure),
-        }
-    }
-    Err(io::Error::other(format!("it cannot reach the head ({})", failures.join("; "))))
-}
-
-fn greet(mut stream: TcpStream, keys: &Keys, head: &PublicKey) -> io::Result<(TcpStream, Cipher)> {
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
-    let mut handshake = Handshake::as_agent(keys, head)?;
-    stream.write_all(&handshake.write()?)?;
-    let mut reply = [0; noise::REPLY];
-    stream.read_exact(&mut reply)?;
-    handshake.read(&reply)?;
-    Ok((stream, handshake.finish()?))
 }

@@ -6,6 +6,7 @@
 mod channel;
 mod chores;
 mod copy;
+mod dial;
 mod guardian;
 mod health;
 pub(crate) mod network;

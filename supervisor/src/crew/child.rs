@@ -1,17 +1,18 @@
 //! One command of a backend, as a process.
 
+use std::os::fd::OwnedFd;
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use launch_runner_core::{Command, Error};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::UnixStream;
+use tokio::net::unix::pipe::Receiver;
 use tokio::process::{ChildStderr, ChildStdin};
 use tokio::time::timeout;
 
 use super::binary;
-use super::setup::LARGEST_WINDOW;
 use crate::os::{self, signal};
+use crate::wire::LARGEST_WINDOW;
 
 const LONGEST_LINE: u64 = 16 << 10;
 const PATIENCE_WITH_A_SIGNAL: Duration = Duration::from_secs(1);
@@ -19,15 +20,23 @@ const PATIENCE_WITH_A_SIGNAL: Duration = Duration::from_secs(1);
 /// Dropped while it runs, it is told to end.
 pub struct Child(tokio::process::Child);
 
+/// What a command writes its stdout to.
+#[derive(Clone, Copy)]
+pub enum Outlet {
+    Pipe,
+    /// Moves bulk output at half the cost, but a script cannot open it as `/dev/stdout`.
+    Socket,
+}
+
 pub struct Streams {
     pub stdin: ChildStdin,
-    pub stdout: BufReader<UnixStream>,
+    pub stdout: BufReader<Receiver>,
     pub stderr: BufReader<ChildStderr>,
 }
 
 impl Child {
     /// In a session of its own, it is out of reach of the terminal's Ctrl-C and cannot prompt.
-    pub fn spawn(command: &Command) -> Result<(Self, Streams), Error> {
+    pub fn spawn(command: &Command, outlet: Outlet) -> Result<(Self, Streams), Error> {
         let mut process = command.to_tokio();
         // SAFETY: both steps only make a system call.
         unsafe {
@@ -40,8 +49,7 @@ impl Child {
             Error::cluster(format!("cannot start {}: {reason}", command.program.display()))
                 .hint("check that it is installed, and the limits that `ulimit -a` shows")
         };
-        // A socket moves bulk output at half the cost of a pipe.
-        let (stdout, theirs) = socket_pair().map_err(|error| cannot(&error))?;
+        let (stdout, theirs) = outlet.open().map_err(|error| cannot(&error))?;
         process.stdin(Stdio::piped()).stdout(theirs).stderr(Stdio::piped());
         let mut child = process.spawn().map_err(|error| cannot(&error))?;
         let (Some(stdin), Some(stderr)) = (child.stdin.take(), child.stderr.take()) else {
@@ -87,12 +95,21 @@ impl Drop for Child {
     }
 }
 
-fn socket_pair() -> std::io::Result<(UnixStream, std::os::fd::OwnedFd)> {
-    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-    ours.set_nonblocking(true)?;
-    // Room for all that an agent may send unasked, which ssh would otherwise queue with more copies.
-    let _ = rustix::net::sockopt::set_socket_send_buffer_size(&theirs, LARGEST_WINDOW);
-    Ok((UnixStream::from_std(ours)?, theirs.into()))
+impl Outlet {
+    /// Our end, and the command's.
+    fn open(self) -> std::io::Result<(Receiver, OwnedFd)> {
+        let (ours, theirs): (OwnedFd, OwnedFd) = match self {
+            Self::Pipe => std::io::pipe().map(|(ours, theirs)| (ours.into(), theirs.into()))?,
+            Self::Socket => {
+                let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+                // Room for all that an agent may send unasked, which ssh would otherwise queue.
+                let _ = rustix::net::sockopt::set_socket_send_buffer_size(&theirs, LARGEST_WINDOW);
+                (ours.into(), theirs.into())
+            }
+        };
+        rustix::io::ioctl_fionbio(&ours, true)?;
+        Ok((Receiver::from_owned_fd_unchecked(ours)?, theirs))
+    }
 }
 
 /// `family` without any agent on this machine and its ranks, which have their grace period.

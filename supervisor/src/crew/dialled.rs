@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::backend::{self, Dismissal, Posting};
-use super::child::{self, Child, Streams};
+use super::child::{self, Child, Outlet, Streams};
 use super::gate::Gate;
 use super::{Setup, bootstrap, words};
 use crate::event::Reporter;
@@ -36,10 +36,11 @@ pub struct Dialled {
 impl Dialled {
     pub async fn run(self: Arc<Self>, index: usize, mut dismissal: Dismissal) {
         let command = &self.invocation.commands[index];
-        let (mut child, Streams { stdin, stdout, stderr }) = match Child::spawn(command) {
-            Ok(spawned) => spawned,
-            Err(error) => return self.give_up(command, error, Launcher::Ended),
-        };
+        let (mut child, Streams { stdin, stdout, stderr }) =
+            match Child::spawn(command, Outlet::Pipe) {
+                Ok(spawned) => spawned,
+                Err(error) => return self.give_up(command, error, Launcher::Ended),
+            };
         let mut readers = JoinSet::new();
         readers.spawn(Arc::clone(&self).read(stdout, Some(stdin)));
         readers.spawn(Arc::clone(&self).read(stderr, None));
@@ -56,7 +57,8 @@ impl Dialled {
             .hint("--dry-run shows its command line, and -v all that it says");
         if status.is_some_and(|status| status.signal() == Some(libc::SIGKILL)) {
             // At once, to come before the ends of the ranks, which Slurm now kills.
-            return self.give_up(command, error, Launcher::Killed);
+            self.give_up(command, error, Launcher::Killed);
+            return drop(timeout(PATIENCE, readers.join_all()).await);
         }
         let _ = timeout(PATIENCE, readers.join_all()).await;
         self.give_up(command, error, Launcher::Ended);
@@ -114,7 +116,7 @@ impl Dialled {
             let invocation = self.setup.runner.get_cmd(&job)?;
             for command in &invocation.commands {
                 let (mut child, Streams { mut stdin, stdout: _stdout, mut stderr }) =
-                    Child::spawn(command)?;
+                    Child::spawn(command, Outlet::Pipe)?;
                 let _ = child::send_binary(&mut stdin).await;
                 drop(stdin);
                 if !child.wait().await.is_some_and(|status| status.success()) {

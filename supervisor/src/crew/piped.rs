@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use launch_runner_core::{Error, Invocation, Runner};
 use tokio::io::BufReader;
-use tokio::net::UnixStream;
+use tokio::net::unix::pipe;
 use tokio::process::ChildStdin;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::backend::Dismissal;
-use super::child::{self, Child, Streams};
+use super::child::{self, Child, Outlet, Streams};
 use super::words::{self, Words};
 use crate::Event;
 use crate::event::Reporter;
@@ -54,13 +54,14 @@ impl Piped {
             _ = dismissal.changed() => return,
         };
         let no_command = || Error::cluster("the runner gave no command for this host");
-        let (mut child, streams) =
-            match invocation.commands.get(index).ok_or_else(no_command).and_then(Child::spawn) {
-                Ok(spawned) => spawned,
-                Err(error) => {
-                    return self.report.send(Happening::Lost { error, fate: Fate::Ended });
-                }
-            };
+        // On this machine the command may be a user's wrapper.
+        let outlet =
+            if self.runner.capabilities().local_only { Outlet::Pipe } else { Outlet::Socket };
+        let command = invocation.commands.get(index).ok_or_else(no_command);
+        let (mut child, streams) = match command.and_then(|it| Child::spawn(it, outlet)) {
+            Ok(spawned) => spawned,
+            Err(error) => return self.report.send(Happening::Lost { error, fate: Fate::Ended }),
+        };
         let Streams { stdin, stdout, mut stderr } = streams;
         let mut words = Words::default();
         let (reached, status) = {
@@ -117,7 +118,7 @@ impl Piped {
     async fn converse(
         &self,
         mut stdin: ChildStdin,
-        mut stdout: BufReader<UnixStream>,
+        mut stdout: BufReader<pipe::Receiver>,
         login: Option<OwnedSemaphorePermit>,
     ) -> Reached {
         loop {

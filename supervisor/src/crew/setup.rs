@@ -9,12 +9,11 @@ use launch_runner_core::{Input, Job, Placement, Runner, Start};
 
 use crate::Control;
 use crate::machine::{Pool, Rules, Supply};
-use crate::wire::Terms;
+use crate::wire::{LARGEST_WINDOW, Terms};
 
-/// The output of all agents that may be on its way at once, and the bounds of one agent's share.
+/// The output of all agents that may be on its way at once, and the least that is one agent's share.
 const OUTPUT_IN_FLIGHT: usize = 16 << 20;
 const SMALLEST_WINDOW: usize = 32 << 10;
-pub(super) const LARGEST_WINDOW: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Setup {

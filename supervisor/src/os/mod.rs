@@ -147,10 +147,12 @@ pub fn spawn(launch: Launch<'_>) -> io::Result<i32> {
     portable::spawn(launch)
 }
 
-/// Lets `fd`, if it is a pipe, take more before its writer has to wait.
-pub fn widen_pipe(_fd: &OwnedFd) {
+/// Lets `fd`, if it is a pipe, take this much before its writer has to wait.
+pub fn widen_pipe(_fd: &OwnedFd, _bytes: usize) {
     #[cfg(target_os = "linux")]
-    let _ = rustix::pipe::fcntl_setpipe_size(_fd, 1 << 20);
+    if native() {
+        let _ = rustix::pipe::fcntl_setpipe_size(_fd, _bytes);
+    }
 }
 
 /// Lifts this process's limit on open files to the most it may have.

@@ -27,6 +27,9 @@ pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
 /// How often the head hears of output that it does not get.
 pub const WRITING_NOTICE: Duration = Duration::from_millis(200);
 
+/// The most that [`Terms::window`] can be.
+pub const LARGEST_WINDOW: usize = 1 << 20;
+
 /// From the head to an agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {
