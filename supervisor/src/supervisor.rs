@@ -105,10 +105,7 @@ impl Supervisor {
         let report = match prepare(&mut setup, &mut inbox, &console).await {
             Err(report) => report,
             Ok(()) if setup.settings.join.is_some() => join::run(setup, &mut inbox, &console).await,
-            Ok(()) => {
-                let report = lead(setup.clone(), &mut inbox, &console, false).await.0;
-                blame_a_missing_backend(report, &setup).await
-            }
+            Ok(()) => lead(setup, &mut inbox, &console, false).await.0,
         };
         console.finish(&report, &mut inbox).await;
         report
@@ -144,30 +141,10 @@ async fn check(setup: &Setup) -> Result<(), Error> {
     }
 }
 
-/// A backend that has a command for each host fails at once if it is missing, so it is looked for
-/// only then, and other starts are spared the process.
-async fn blame_a_missing_backend(report: Report, setup: &Setup) -> Report {
-    let never_started = report.exit_code == 125 && report.attempts.iter().all(|it| it.ranks == 0);
-    if never_started
-        && setup.uses_pipes()
-        && let Err(error) = check(setup).await
-    {
-        return Report::refusal(&setup.id, error);
-    }
-    report
-}
-
 /// Checks the backend, and finds the slot counts where an agent is needed in each slot.
 async fn prepare(setup: &mut Setup, inbox: &mut Inbox, console: &Console) -> Result<(), Report> {
     let id = setup.id.clone();
-    let refusal = |error| Report::refusal(&id, error);
-    if setup.uses_pipes() {
-        return setup
-            .runner
-            .validate_args(&crew::sample_job(setup).map_err(refusal)?)
-            .map_err(refusal);
-    }
-    check(setup).await.map_err(refusal)?;
+    check(setup).await.map_err(|error| Report::refusal(&id, error))?;
     let counts_are_known = match &setup.job.placement {
         Placement::Anywhere { slots, .. } => slots.is_some(),
         _ => setup.job.hosts().iter().all(|host| host.slots.is_some()),
