@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::env::Edit;
 use crate::rank::{Place, VARIABLES};
-use crate::shell::{SH, fits, quote};
+use crate::shell::{AGENT_SCRIPT, SH, fits, quote};
 use crate::{Error, Job, Placement};
 
 /// Builds the text for `sh -c` that starts a job's processes.
@@ -214,7 +214,7 @@ fn execution(job: &Job) -> String {
     match job.args.as_slice() {
         // This shell does as well as a second one, which costs a millisecond for each process.
         [option, script, name, rest @ ..]
-            if job.program == SH && option == "-c" && name == "sh" =>
+            if job.program == SH && option == "-c" && name == AGENT_SCRIPT =>
         {
             format!("set --{}; eval {}; exit", words(rest), quote(script))
         }

@@ -14,6 +14,10 @@ const MAX_ARGUMENT_BYTES: usize = 127 << 10;
 /// The shell that runs a job's script on every host.
 pub const SH: &str = "/bin/sh";
 
+/// The `$0` of a `sh -c` job that needs no shell of its own. The script that starts agents has it.
+#[doc(hidden)]
+pub const AGENT_SCRIPT: &str = "launch-agent-script";
+
 /// A shell starts with `IFS` set to space, tab, newline. Unlike `printf`, this costs no process.
 const NEWLINE: &str = "\"${IFS#??}\"";
 

@@ -70,3 +70,14 @@ fn a_dry_run_shows_what_the_backend_sets_and_no_forwarded_value() {
     let text = plan.0.to_string();
     assert!(text.contains("<NCCL_SECRET>") && !text.contains("hunter2"), "{text}");
 }
+
+#[test]
+fn each_rank_of_a_shell_command_has_a_shell_of_its_own() {
+    let desk = Desk::new();
+    desk.write("bin/ssh", "#!/bin/sh\nfor last; do :; done\n[ \"$last\" = -V ] && echo OpenSSH_9.2 || exec sh -c \"$last\"\n");
+    let outcome =
+        desk.launch("--direct --launcher ssh --hosts a:3 /bin/sh -c 'echo $$ $0' sh").success();
+    let mut lines = outcome.sorted_lines();
+    lines.dedup();
+    assert!(lines.len() == 3 && lines.iter().all(|line| line.ends_with(" sh")), "{outcome}");
+}

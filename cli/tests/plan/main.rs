@@ -8,6 +8,7 @@ mod environment;
 mod on_cluster;
 mod placement;
 mod settings;
+mod starting;
 
 use std::path::PathBuf;
 use std::process::Command;

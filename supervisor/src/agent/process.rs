@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use launch_runner_core::process::{ProcessSpec, Role, Route};
 use launch_runner_core::{Error, ErrorKind};
+use rustix::io::Errno;
 use rustix::process::WaitStatus;
 
 use super::channel::is_transient;
@@ -86,7 +87,7 @@ impl Process {
             cpus: &spec.cpus,
             memory_nodes: &spec.memory_nodes,
         };
-        let pid = os::spawn(launch).map_err(|error| cannot_execute(&program, &error))?;
+        let pid = os::spawn(launch).map_err(|error| cannot_start(&program, &error))?;
         Ok(Self {
             index,
             pid,
@@ -177,10 +178,21 @@ fn input(is_fed: bool) -> io::Result<(OwnedFd, Option<File>)> {
     Ok((theirs.into(), Some(OwnedFd::from(ours).into())))
 }
 
-fn cannot_execute(program: &Path, error: &io::Error) -> Error {
-    let message = format!("{} cannot be executed: {error}", program.display());
-    let hint = "check its `#!` line (a Windows line ending breaks it), and what it was built for";
-    Error::new(ErrorKind::NotExecutable, message).hint(hint)
+fn cannot_start(program: &Path, error: &io::Error) -> Error {
+    let hint = match Errno::from_io_error(error) {
+        Some(Errno::NOENT | Errno::NOEXEC | Errno::ACCESS | Errno::TXTBSY | Errno::LOOP) => {
+            let message = format!("{} cannot be executed: {error}", program.display());
+            return Error::new(ErrorKind::NotExecutable, message).hint(
+                "check its `#!` line (a Windows line ending breaks it), and what it was built for",
+            );
+        }
+        Some(Errno::TOOBIG) => {
+            "shorten its arguments and variables, or pass the long one in a file"
+        }
+        _ if error.kind() == io::ErrorKind::Unsupported => "run it without binding",
+        _ => "check that host's free memory, and the limits that `ulimit -a` shows",
+    };
+    Error::cluster(format!("cannot start {}: {error}", program.display())).hint(hint)
 }
 
 fn copies(route: &Route, surroundings: &Surroundings) -> Result<Vec<(String, File)>, Error> {

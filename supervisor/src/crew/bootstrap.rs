@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 
-use launch_runner_core::shell::{SH, quote};
+use launch_runner_core::shell::{AGENT_SCRIPT, SH, quote};
 use launch_runner_core::{Error, Input, Invocation, Job, Placement, Start};
 
 use super::Setup;
@@ -58,7 +58,7 @@ pub fn agents_job(setup: &Setup, placement: Placement, words: &[String]) -> Resu
     } else {
         fallback
     };
-    Ok(job.args(["-c", &script, "sh"]).args(words))
+    Ok(job.args(["-c", &script, AGENT_SCRIPT]).args(words))
 }
 
 /// The job that copies the executable from its stdin to the cache of the hosts of `placement`.

@@ -9,7 +9,8 @@ use super::{Launch, Process, signal};
 
 pub fn spawn(launch: Launch<'_>) -> io::Result<i32> {
     if !launch.cpus.is_empty() || !launch.memory_nodes.is_empty() {
-        return Err(io::Error::other("this system cannot bind a process to CPUs"));
+        let reason = "this system cannot bind a process to CPUs";
+        return Err(io::Error::new(io::ErrorKind::Unsupported, reason));
     }
     let (mut command, [stdin, stdout, stderr]) = (Command::new(launch.program), launch.streams);
     if let Some((name, args)) = launch.argv.split_first() {

@@ -1,0 +1,24 @@
+//! What can go wrong between an agent and the first instruction of a rank.
+
+use crate::Desk;
+
+#[test]
+fn only_a_fault_of_the_file_is_blamed_on_it() {
+    let desk = Desk::new();
+    desk.write("crlf", "#!/bin/sh\r\n");
+    desk.launch("./crlf").exits(126).says("`#!` line");
+
+    // Linux refuses one variable over 128 KiB.
+    desk.write("vars", format!("LONG={}\n", "x".repeat(200_000)));
+    desk.launch("--env-file vars true").exits(125).says("hint: shorten");
+
+    let portable = desk.with("LAUNCH_PORTABLE=1");
+    portable.launch("--bind cores true").exits(125).says("hint: run it without binding");
+}
+
+#[test]
+fn a_wrapper_can_open_dev_stdout() {
+    let desk = Desk::new();
+    desk.write("bin/enter", "#!/bin/sh -e\necho entering >/dev/stdout\nexec \"$@\"\n");
+    assert_eq!(desk.launch("--wrap enter echo inside").success().stdout, "inside\n");
+}
