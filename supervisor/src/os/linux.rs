@@ -1,5 +1,6 @@
 //! What only Linux offers: subreapers, `/proc` and pidfds.
 
+use std::collections::{HashSet, VecDeque};
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
@@ -35,11 +36,24 @@ pub fn descendants(root: i32) -> Vec<Process> {
         let all = numbered_entries("/proc").filter_map(inspect).collect();
         return super::family(all, root, |_| false);
     }
-    let mut found = children(root);
-    let mut next = 0;
-    while let Some(pid) = found.get(next).map(|process| process.pid) {
-        found.extend(children(pid));
-        next += 1;
+    walk(root, children)
+}
+
+/// A process whose parent dies during the walk moves up to `root`, which has been read already.
+/// So that is read again, a few times at most, since a job can make orphans without end.
+fn walk(root: i32, mut children: impl FnMut(i32) -> Vec<Process>) -> Vec<Process> {
+    let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    for _ in 0..4 {
+        let (before, mut parents) = (found.len(), VecDeque::from([root]));
+        while let Some(parent) = parents.pop_front() {
+            for child in children(parent).into_iter().filter(|child| seen.insert(child.pid)) {
+                parents.push_back(child.pid);
+                found.push(child);
+            }
+        }
+        if found.len() == before {
+            break;
+        }
     }
     found
 }
@@ -118,5 +132,23 @@ mod tests {
     fn a_zombie_is_gone_unless_its_threads_run_on() {
         assert_eq!(parse_stat(7, &stat("x", 'Z', 1)), None);
         assert!(parse_stat(7, &stat("x", 'Z', 4)).is_some());
+    }
+
+    #[test]
+    fn a_process_that_is_orphaned_during_the_walk_is_found() {
+        let (agent, shell, trainer, loader) = (1, 2, 3, 4);
+        let mut reads = 0;
+        let found = super::walk(agent, |parent| {
+            reads += 1;
+            // The shell dies after the first read.
+            let tree = if reads == 1 {
+                [(shell, agent), (trainer, shell)]
+            } else {
+                [(trainer, agent), (loader, trainer)]
+            };
+            let own = tree.into_iter().filter(|link| link.1 == parent);
+            own.map(|(pid, parent)| super::Process { pid, parent, ..Default::default() }).collect()
+        });
+        assert_eq!(found.iter().map(|it| it.pid).collect::<Vec<_>>(), [shell, trainer, loader]);
     }
 }
