@@ -21,6 +21,7 @@ enum Evidence {
     /// It was stopped, but had written a traceback of its own before that.
     WasRaising,
     HelperFailed,
+    MayHaveLostItsPeer,
     LostItsPeer,
 }
 
@@ -62,7 +63,7 @@ impl Blame {
         };
         let since = (now + CRASH_LEAD - lead).saturating_sub(ended.raised.unwrap_or_default());
         let mut exit = ended.exit;
-        if evidence == Evidence::WasRaising && exit.signal.take().is_some() {
+        if ended.asked && exit.signal.take().is_some() {
             // Python's code for an uncaught exception: our signal only cut its exit short.
             exit.code = 1;
         }
@@ -91,13 +92,15 @@ fn evidence(ended: &Ended) -> Option<Evidence> {
     let is_one_error = signal == Some("SIGABRT") || words.contains(traceback::HEADER);
     let error = if is_one_error { words } else { words.lines().last().unwrap_or_default() };
     let lost_peer = signal == Some("SIGPIPE") || traceback::tells_of_broken_connection(error);
+    let may_have = traceback::hints_at_broken_connection(error);
     match ended {
         Ended { failed: false, .. } => None,
         Ended { asked: true, raised: Some(_), helper: false, .. } if !lost_peer => {
-            Some(Evidence::WasRaising)
+            Some(if may_have { Evidence::MayHaveLostItsPeer } else { Evidence::WasRaising })
         }
         Ended { asked: true, .. } => None,
         _ if lost_peer => Some(Evidence::LostItsPeer),
+        _ if may_have => Some(Evidence::MayHaveLostItsPeer),
         Ended { helper: true, .. } => Some(Evidence::HelperFailed),
         _ => Some(Evidence::FailedAlone),
     }
@@ -165,5 +168,16 @@ mod tests {
     fn a_workers_error_comes_before_a_helpers() {
         let helper = Ended { helper: true, ..failure(9, "node 1 is timed out") };
         assert_eq!(blamed([(0, helper), (500, failure(1, "ValueError"))]).rank, Some(1));
+    }
+
+    #[test]
+    fn an_error_that_may_be_its_own_comes_between_a_sure_one_and_a_victims() {
+        for doubtful in ["EOFError: Ran out of input", "ConnectionRefusedError: Connection refused"]
+        {
+            let beside = |other| blamed([(0, failure(0, other)), (900, failure(2, doubtful))]).rank;
+            assert_eq!(beside("Connection closed by peer"), Some(2));
+            let later = [(0, failure(2, doubtful)), (900, failure(0, "ValueError"))];
+            assert_eq!(blamed(later).rank, Some(0));
+        }
     }
 }

@@ -8,25 +8,24 @@ const PLAIN_LINES: usize = 10;
 const TRACEBACK_LINES: usize = 30;
 
 /// What programs say when a peer has gone, in lower case.
-const BROKEN_CONNECTION: [&str; 17] = [
+const BROKEN_CONNECTION: [&str; 13] = [
     "broken pipe",
     "brokenpipeerror",
     "by peer",
     "collective operation timeout",
-    "connection aborted",
     "connection closed",
-    "connection refused",
     "connection reset",
     "connection was likely closed",
-    "connectionerror",
     "distnetworkerror",
-    "eoferror",
     "ncclremoteerror",
     "peer closed",
     "remote process exited",
     "socket closed",
     "timed out waiting",
 ];
+/// The same, but as often said of a server or a file that is no part of the job.
+const PERHAPS_BROKEN: [&str; 4] =
+    ["connection aborted", "connection refused", "connectionerror", "eoferror"];
 
 /// The traceback that `output` ends with.
 pub fn final_traceback(output: &str) -> Option<String> {
@@ -51,12 +50,22 @@ pub fn last_words(output: &str) -> String {
     })
 }
 
-/// Whether these last words say that a peer went first. A traceback's source lines do not count.
+/// Whether these last words say that a peer went first.
 pub fn tells_of_broken_connection(words: &str) -> bool {
+    says_any(words, &BROKEN_CONNECTION)
+}
+
+/// Whether they might mean that.
+pub fn hints_at_broken_connection(words: &str) -> bool {
+    says_any(words, &PERHAPS_BROKEN)
+}
+
+/// A traceback's source lines do not count.
+fn says_any(words: &str, phrases: &[&str]) -> bool {
     let in_traceback = words.contains(HEADER);
     words.lines().filter(|line| !(in_traceback && line.starts_with(' '))).any(|line| {
         let line = line.to_lowercase();
-        BROKEN_CONNECTION.iter().any(|phrase| line.contains(phrase))
+        phrases.iter().any(|phrase| line.contains(phrase))
     })
 }
 
@@ -102,7 +111,7 @@ mod tests {
 
     #[test]
     fn only_the_error_itself_can_tell_of_a_broken_connection() {
-        assert!(!tells_of_broken_connection(&last_words(RAISED)));
+        assert!(!hints_at_broken_connection(&last_words(RAISED)));
         let reset = RAISED.replace("ValueError: bad", "RuntimeError: Connection closed by peer");
         assert!(tells_of_broken_connection(&last_words(&reset)));
     }
