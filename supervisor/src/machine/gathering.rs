@@ -21,6 +21,8 @@ pub struct Gathering {
     min: usize,
     /// The hosts of the last attempt, which keep their places if the size stays.
     previous: Vec<usize>,
+    /// A host that is to make way, if a spare that is still starting gets ready.
+    struck_out: Option<usize>,
     /// How long to wait for better hosts, or more, once there are enough.
     last_call: Duration,
     call_ends: Option<Time>,
@@ -78,11 +80,27 @@ impl Gathering {
         Some(gathering)
     }
 
+    pub fn replacing(self, struck_out: Option<usize>) -> Self {
+        Self { struck_out, ..self }
+    }
+
+    /// Lets a spare take the place of the host that has struck out, and says whether one yet may.
+    fn awaits_a_spare(&mut self, world: &mut World) -> bool {
+        if let Some(host) = self.struck_out.take_if(|_| world.pool.ready > world.rules.max) {
+            world.pool.set_state(host, State::Barred);
+            world.dismiss(host);
+        }
+        let pool = &world.pool;
+        self.struck_out.is_some()
+            && pool.ready + pool.coming - pool.overdue(world.now).len() > world.rules.max
+    }
+
     fn new(world: &World, last_call: Duration) -> Self {
         Self {
             troubles: Vec::new(),
             min: world.rules.min,
             previous: Vec::new(),
+            struck_out: None,
             last_call,
             call_ends: None,
             limit: Some(world.now + world.rules.start_timeout),
@@ -120,6 +138,7 @@ impl Gathering {
     }
 
     pub fn advance(&mut self, world: &mut World) -> Gathered {
+        let awaits_a_spare = self.awaits_a_spare(world);
         let (now, pool, rules) = (world.now, &world.pool, &world.rules);
         let is_late = self.limit.is_some_and(|limit| now >= limit);
         if rules.supply != Supply::Joining && pool.ready + pool.coming < self.min {
@@ -136,7 +155,8 @@ impl Gathering {
         };
         if is_enough {
             let call_ends = *self.call_ends.get_or_insert(now + self.last_call);
-            if now >= world.fence && (is_late || now >= call_ends || is_complete(world)) {
+            let is_due = now >= call_ends || is_complete(world);
+            if now >= world.fence && (is_late || is_due && !awaits_a_spare) {
                 return self.choose(world);
             }
         } else if is_late {
@@ -211,8 +231,13 @@ impl Gathering {
     fn too_slow(&self, world: &World) -> Error {
         let (missing, limit) =
             (missing(world), humantime::format_duration(world.rules.start_timeout));
+        let coming = world.pool.in_state(&[State::Coming]);
         let (verb, hint) = match world.rules.supply {
             Supply::Joining => ("join", "start the same command there, or raise --start-timeout"),
+            _ if coming.iter().all(|&host| world.pool.is_linked_whole(host)) => (
+                "get ready",
+                "they answer, so look for a slow --setup or file system, or raise --start-timeout",
+            ),
             _ => (
                 "check in",
                 "check that the hosts are up and can reach this one, or raise --start-timeout",

@@ -136,6 +136,10 @@ impl Pool {
         self.agents[agent].heard.is_some()
     }
 
+    pub(super) fn is_linked_whole(&self, host: usize) -> bool {
+        self.hosts[host].linked == self.hosts[host].agents.len()
+    }
+
     pub(super) fn link(&mut self, agent: usize, now: Time) {
         let host = self.host_of(agent);
         if self.hosts[host].state == State::Coming
@@ -161,8 +165,7 @@ impl Pool {
     }
 
     fn promote(&mut self, host: usize) {
-        let known = &self.hosts[host];
-        if known.prepared && known.linked == known.agents.len() {
+        if self.hosts[host].prepared && self.is_linked_whole(host) {
             self.set_state(host, State::Ready);
         }
     }

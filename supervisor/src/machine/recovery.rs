@@ -53,11 +53,12 @@ impl Machine {
         if let Some((outcome, code)) = self.ending {
             return self.conclude(Some(self.unstarted(outcome, code)));
         }
-        if let Some(host) = at_fault {
+        let mut struck_out = at_fault.filter(|&host| {
             world.pool.hosts[host].strikes += 1;
-            if world.pool.hosts[host].strikes >= STRIKES && world.pool.usable() > world.rules.max {
-                world.pool.set_state(host, State::Barred);
-            }
+            world.pool.hosts[host].strikes >= STRIKES
+        });
+        if let Some(host) = struck_out.take_if(|_| world.has_a_spare()) {
+            world.pool.set_state(host, State::Barred);
         }
         for &host in &hosts {
             if world.pool.hosts[host].state != State::Ready {
@@ -69,7 +70,7 @@ impl Machine {
             }
         }
         match Gathering::again(world, &attempt, hosts) {
-            Some(gathering) => self.phase = Phase::Gathering(gathering),
+            Some(gathering) => self.phase = Phase::Gathering(gathering.replacing(struck_out)),
             None => self.conclude(None),
         }
     }

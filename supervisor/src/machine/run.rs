@@ -18,6 +18,8 @@ const SETTLING_OF_AN_ABORT: Duration = Duration::from_secs(1);
 const PATIENCE_WITH_STACKS: Duration = Duration::from_secs(20);
 /// What an agent may need beyond the grace period, for a process that SIGKILL does not end.
 const PATIENCE_WITH_A_STOP: Duration = Duration::from_secs(10);
+/// How long a stop that the user has not asked for may take without a word.
+const SILENT_STOP: Duration = Duration::from_secs(3);
 const WARMING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The agents whose answer is awaited.
@@ -39,6 +41,7 @@ pub struct Run {
     last_write: Time,
     warming_at: Time,
     grow_at: Option<Time>,
+    remark_at: Option<Time>,
     settling: Option<(Time, Outcome)>,
     inquiry: Option<Inquiry>,
     stopping: Option<Stopping>,
@@ -78,6 +81,7 @@ impl Run {
             last_write: world.now,
             warming_at: world.now + WARMING_INTERVAL / 5,
             grow_at: None,
+            remark_at: None,
             settling: None,
             inquiry: None,
             stopping: None,
@@ -205,6 +209,8 @@ impl Run {
         }
         (self.evidence.attempt.outcome, self.evidence.attempt.exit_code) = (outcome, code);
         world.tell(Event::Stopping { outcome, grace: world.rules.grace });
+        self.remark_at =
+            Some(world.now + SILENT_STOP).filter(|_| world.rules.grace > 2 * SILENT_STOP);
         let why = match outcome {
             Outcome::Failed | Outcome::HostLost => Why::Failure,
             Outcome::Succeeded => Why::Plain,
@@ -234,6 +240,7 @@ impl Run {
             self.hangs_at(world),
             self.is_warming().then_some(self.warming_at),
             self.grow_at,
+            self.remark_at,
             self.settling.map(|(until, _)| until),
             self.inquiry.as_ref().map(|inquiry| inquiry.until),
             self.stopping.as_ref().map(|stopping| stopping.until),
@@ -259,6 +266,9 @@ impl Run {
             world.tell(Event::Warming(world.pool.names(hosts)));
         }
         self.grow(world);
+        if self.remark_at.take_if(|at| now >= *at).is_some() {
+            self.explain_the_wait(world);
+        }
         loop {
             let stopping = self.stopping.as_ref()?;
             if !stopping.awaited.is_empty() && now < stopping.until {
@@ -273,6 +283,24 @@ impl Run {
                 unanswered.map(|host| format!("the agent on {}", world.pool.hosts[host].name));
             self.evidence.attempt.survivors.extend(unanswered);
             return Some(std::mem::take(&mut self.evidence).weigh(ending, world));
+        }
+    }
+
+    fn explain_the_wait(&self, world: &mut World) {
+        let reason = match self.evidence.attempt.outcome {
+            Outcome::Failed => "a failure",
+            Outcome::HostLost => "the loss of a host",
+            Outcome::TimedOut | Outcome::Hung => "a time limit",
+            _ => return,
+        };
+        let awaited = self.stopping.iter().flat_map(|stopping| &stopping.awaited);
+        let hosts: BTreeSet<_> = awaited.map(|&it| world.pool.host_of(it)).collect();
+        if !hosts.is_empty() {
+            let (hosts, grace) =
+                (world.pool.names(hosts), humantime::format_duration(world.rules.grace));
+            world.tell(Event::Notice(format!(
+                "stopping after {reason}: the ranks on {hosts} have {grace} to exit"
+            )));
         }
     }
 

@@ -342,3 +342,57 @@ fn a_launcher_that_fails_on_one_host_runs_again_with_a_spare() {
     it.pass(5 * SECOND);
     assert_eq!(it.begun, [[0, 2]]);
 }
+
+/// Host 1 has been at fault twice, and the spare, host 2, has sent nothing yet.
+fn struck_out_with_a_slow_spare() -> (Simulation, VecDeque<Cue>) {
+    let mut it = Simulation::new(rules(Supply::ByHost, 2, 2, 5), 3);
+    let check_in = std::mem::take(&mut it.outboxes[2]);
+    it.pass(SECOND);
+    for _ in 0..2 {
+        it.exit(1, 7, "");
+        it.pass(SECOND);
+    }
+    assert_eq!(it.begun, [[0, 1], [0, 1]]);
+    (it, check_in)
+}
+
+#[test]
+fn a_spare_that_is_still_starting_is_waited_for() {
+    let (mut it, check_in) = struck_out_with_a_slow_spare();
+    it.outboxes[2] = check_in;
+    it.pass(SECOND);
+    assert_eq!(it.begun[2..], [[0, 2]]);
+}
+
+#[test]
+fn a_spare_that_never_comes_is_waited_for_once() {
+    let (mut it, _) = struck_out_with_a_slow_spare();
+    it.pass(60 * SECOND);
+    it.exit(1, 7, "");
+    it.pass(SECOND);
+    assert_eq!(it.begun[2..], [[0, 1], [0, 1]]);
+}
+
+#[test]
+fn a_slow_stop_after_a_failure_is_explained() {
+    let mut it = running(Rules { grace: 30 * SECOND, ..rules(Supply::ByHost, 2, 2, 0) }, 2);
+    let notices = |it: &Simulation| -> Vec<_> {
+        it.told.iter().filter(|event| matches!(event, Event::Notice(_))).cloned().collect()
+    };
+    it.silent.insert(1);
+    it.exit(0, 7, "");
+    it.pass(2 * SECOND);
+    assert_eq!(notices(&it), []);
+    it.pass(2 * SECOND);
+    let text = "stopping after a failure: the ranks on n1 have 30s to exit";
+    assert_eq!(notices(&it), [Event::Notice(text.into())]);
+}
+
+#[test]
+fn a_host_that_answers_but_is_never_ready_is_not_called_unreachable() {
+    let mut it = Simulation::new(rules(Supply::ByHost, 2, 2, 0), 2);
+    it.outboxes[1].pop_back();
+    it.pass(61 * SECOND);
+    let error = it.ended.unwrap().remove(0).error.unwrap();
+    assert_eq!(error.message, "n1 did not get ready within 1m");
+}
