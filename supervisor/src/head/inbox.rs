@@ -100,6 +100,15 @@ impl Inbox {
         input.ok().flatten().unwrap_or(Input::Cue(Cue::Tick))
     }
 
+    /// Takes the applications that are waiting, and leaves all else.
+    pub fn take_applications(&mut self) -> Vec<Input> {
+        let waiting = std::iter::from_fn(|| self.receiver.try_recv().ok());
+        let (applications, rest): (_, Vec<_>) =
+            waiting.partition(|input| matches!(input, Input::Applied(_)));
+        rest.into_iter().for_each(|input| drop(self.sender.send(input)));
+        applications
+    }
+
     /// Counts the time since the last input, for a caller that has been woken by something else.
     pub fn catch_up(&mut self, deadline: Time) {
         self.read_clock(deadline.saturating_sub(self.now));

@@ -58,6 +58,10 @@ impl<T: Team> Head<T> {
         loop {
             while let Some(command) = self.machine.next_command() {
                 if let Command::End(attempts) = command {
+                    // They are owed the report as much as those who came a moment before.
+                    for application in inbox.take_applications() {
+                        self.team.take(application, &mut self.machine);
+                    }
                     let mut report = Report::new(&self.setup.id, attempts);
                     self.team.close(&mut report).await;
                     return report;
