@@ -66,6 +66,7 @@ impl Runner for Slurm {
     fn validate_args(&self, job: &Job) -> Result<(), Error> {
         job.validate(self)?;
         options::refuse_colons(job, self.name())?;
+        refuse_many_components(job)?;
         let second_list = options::given_gnu(job, &["-w", "--nodelist", "-F", "--nodefile"])
             .filter(|_| !job.hosts().is_empty());
         options::refuse_placement(job, options::given_gnu(job, PLACING).or(second_list))?;
@@ -206,4 +207,18 @@ fn defaults(job: &Job, own: &[String]) -> Vec<String> {
         add(&format!("--job-name={name}"), &["-J"]);
     }
     words
+}
+
+/// One `srun` runs in one component of a heterogeneous job, the first unless it is told another.
+fn refuse_many_components(job: &Job) -> Result<(), Error> {
+    let size = options::text(job, "SLURM_HET_SIZE").and_then(|size| size.parse::<u32>().ok());
+    match size {
+        Some(size @ 2..) if options::given_gnu(job, &["--het-group"]).is_none() => Err(
+            Error::usage("one srun cannot place ranks across a heterogeneous job").hint(format!(
+                "run `srun --het-group=0-{} launch ...`, or choose another --launcher",
+                size - 1
+            )),
+        ),
+        _ => Ok(()),
+    }
 }

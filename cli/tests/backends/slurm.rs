@@ -112,3 +112,19 @@ fn time_in_the_queue_is_not_counted_against_the_start() {
     holder.close_stdin();
     assert_eq!(job.finish().success().stdout, "ran\n");
 }
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn a_heterogeneous_job_is_used_whole_or_refused() {
+    let cluster = Cluster::up(3).with_slurm();
+    let (job, ranks) = ("-N1 -n2 : -N2 -n2", ["sh", "-c", "echo $RANK $(hostname)"]);
+    let over_ssh = [&[LAUNCH, "--prefix=", "--launcher=ssh"], &ranks[..]].concat();
+    assert_eq!(salloc(&cluster, job, &over_ssh), ["0 node0", "1 node0", "2 node1", "3 node2"]);
+
+    let mut plain = cluster.on("login");
+    plain.arg("salloc").args(job.split(' ')).args([LAUNCH, "true"]);
+    run(&mut plain).exits(2).says("run `srun --het-group=0-1 launch ...`");
+    let as_told = [&["srun", "--het-group=0-1", LAUNCH, "--prefix="], &ranks[..]].concat();
+    let all = ["0 node0", "1 node1", "2 node2"];
+    assert_eq!(salloc(&cluster, "-N1 : -N2", &as_told), all);
+}

@@ -4,19 +4,37 @@ use launch_runner_core::env::Environment;
 use launch_runner_core::limits::MAX_HOSTS;
 use launch_runner_core::{Error, Host};
 
+use crate::hostlist::Collector;
 use crate::text::{number, quoted};
 use crate::{hostlist, variables};
 
-pub(super) const NODE_LISTS: [&str; 2] = ["SLURM_JOB_NODELIST", "SLURM_NODELIST"];
+/// `salloc` gives a heterogeneous job only the last.
+pub(super) const NODE_LISTS: [&str; 3] =
+    ["SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURM_JOB_NODELIST_HET_GROUP_0"];
 
 pub(super) fn hosts(environment: &Environment) -> Result<Vec<Host>, Error> {
-    let (variable, list) = NODE_LISTS
-        .into_iter()
+    let suffixes: Box<dyn Iterator<Item = String>> =
+        match variables::count(environment, "SLURM_HET_SIZE")? {
+            Some(groups @ 2..) => Box::new((0..groups).map(|group| format!("_HET_GROUP_{group}"))),
+            _ => Box::new(std::iter::once(String::new())),
+        };
+    let mut hosts = Collector::adding();
+    for suffix in suffixes {
+        component(environment, &suffix)?.into_iter().try_for_each(|host| hosts.add(host))?;
+    }
+    hosts.finish()
+}
+
+/// The nodes of the part of the job whose variables' names end in `suffix`.
+fn component(environment: &Environment, suffix: &str) -> Result<Vec<Host>, Error> {
+    let lists = [NODE_LISTS[0], NODE_LISTS[1]].map(|name| format!("{name}{suffix}"));
+    let (variable, list) = lists
+        .iter()
         .find_map(|name| Some((name, variables::get(environment, name)?)))
-        .ok_or_else(|| super::outside(NODE_LISTS[0], "a Slurm allocation"))?;
+        .ok_or_else(|| super::outside(&lists[0], "a Slurm allocation"))?;
     let names = hostlist::expand(list).map_err(|error| error.at(variable))?;
     let mut hosts: Vec<Host> = names.into_iter().map(Host::named).collect();
-    let tasks = tasks(environment, hosts.len())?;
+    let tasks = tasks(environment, suffix, hosts.len())?;
     for (host, tasks) in hosts.iter_mut().zip(tasks) {
         host.slots = Some(tasks.max(1));
     }
@@ -25,17 +43,18 @@ pub(super) fn hosts(environment: &Environment) -> Result<Vec<Host>, Error> {
 }
 
 /// The tasks of each node, or nothing where the job asked for no number of tasks.
-fn tasks(environment: &Environment, nodes: usize) -> Result<Vec<u32>, Error> {
-    let count = |name| variables::count(environment, name);
+fn tasks(environment: &Environment, suffix: &str, nodes: usize) -> Result<Vec<u32>, Error> {
+    let count = |name| variables::count(environment, &format!("{name}{suffix}"));
+    let text = |name| variables::get(environment, &format!("{name}{suffix}"));
     let total = count("SLURM_NTASKS")?.or(count("SLURM_NPROCS")?);
-    let each = variables::get(environment, "SLURM_NTASKS_PER_NODE").and_then(number::<u32>);
+    let each = text("SLURM_NTASKS_PER_NODE").and_then(number::<u32>);
     // Without either, Slurm fills SLURM_TASKS_PER_NODE with the nodes' CPU counts.
     if total.or(each).is_none() {
         return Ok(Vec::new());
     }
-    if let Some(list) = variables::get(environment, "SLURM_TASKS_PER_NODE") {
+    if let Some(list) = text("SLURM_TASKS_PER_NODE") {
         let counts = repeated_counts(list).ok_or_else(|| {
-            Error::usage(format!("SLURM_TASKS_PER_NODE is {}", quoted(list)))
+            Error::usage(format!("SLURM_TASKS_PER_NODE{suffix} is {}", quoted(list)))
                 .hint("Slurm writes it as `2(x3),1`; correct it or unset it")
         })?;
         // Inside a step that has only some of the nodes, it describes the step.
