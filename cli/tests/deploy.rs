@@ -286,3 +286,24 @@ fn every_backend_runs_several_servers_on_a_node() {
         site.0.assert_idle();
     }
 }
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn a_detached_commands_output_is_kept() {
+    let site = Site::new(Cluster::up(2), "external_dp.yaml");
+    let options = ["--hosts=node[0-1]", "--detach", "--name=bench", "--", "echo", "the result"];
+    run(site.deploy().args(options)).success();
+    run(site.0.on("login").args([LAUNCH, "logs", "-f", "bench"])).success().says("the result");
+    site.0.assert_idle();
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn the_command_does_not_outlive_a_killed_launch() {
+    let site = Site::new(Cluster::up(2), "external_dp.yaml");
+    let options = ["--hosts=node[0-1]", "--", "sh", "-c", "echo measuring; exec sleep 1000"];
+    let mut service = Running::start(site.deploy().args(options));
+    service.wait_for("measuring");
+    service.signal(Signal::KILL);
+    site.0.assert_idle();
+}

@@ -17,6 +17,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 #[derive(Clone)]
 pub struct WhenReady {
     wanted: Option<launch_plan::WhenReady>,
+    is_detached: bool,
     grace: Duration,
     control: Control,
     child: Arc<Mutex<Option<Child>>>,
@@ -26,6 +27,7 @@ impl WhenReady {
     pub fn new(request: &Request, control: Control) -> Self {
         Self {
             wanted: request.when_ready.clone(),
+            is_detached: request.detach,
             grace: request.supervision.grace,
             control,
             child: Arc::default(),
@@ -61,6 +63,17 @@ impl WhenReady {
         // In a group of its own it could not read from a terminal.
         if !std::io::stdin().is_terminal() {
             command.process_group(0);
+        }
+        // Only stderr is kept for `launch logs`.
+        if self.is_detached {
+            command.stdout(std::io::stderr());
+        }
+        // It follows the end of this thread, which lasts as long as the job, so even a SIGKILL.
+        #[cfg(target_os = "linux")]
+        // SAFETY: it makes one system call.
+        unsafe {
+            use rustix::process::{Signal, set_parent_process_death_signal};
+            command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?));
         }
         *self.child() = Some(command.spawn().map_err(|error| {
             let is_missing = error.kind() == std::io::ErrorKind::NotFound;
