@@ -94,3 +94,11 @@ fn the_record_of_a_killed_head_leads_nowhere() {
     run(&mut site.bare("logs doomed")).exits(2).says("has no logs");
     run(&mut site.bare("stop nobody")).exits(2).says("launch ps");
 }
+
+#[test]
+fn the_logs_of_a_job_in_the_foreground_end_with_its_report() {
+    let site = Site::here();
+    site.run("--log-dir logs --name front", "echo out; exit 7").exits(7);
+    let logs = run(&mut site.bare("logs front")).success().says("exited with code 7");
+    assert_eq!(logs.stdout, "out\n");
+}

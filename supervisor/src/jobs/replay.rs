@@ -13,9 +13,9 @@ use launch_runner_core::process::ProcessSpec;
 use launch_runner_core::supervision::Supervision;
 
 use super::{MESSAGES, POLL_INTERVAL, Record, State};
-use crate::Stream;
-use crate::output::logs::INDEX;
+use crate::output::logs::{INDEX, REPORT};
 use crate::output::{Chunk, Screen, Source};
+use crate::{Report, Stream};
 
 /// No piece of output is longer than this, so an index that says so is damaged.
 const LONGEST_PIECE: usize = 64 << 20;
@@ -61,11 +61,21 @@ impl Record {
                 let _ = io::stderr().write_all(unread.as_bytes());
             }
             if !goes_on {
+                // A head in the foreground has said it to its terminal.
+                if let Some(report) = report_in(folder).filter(|_| messages.is_none()) {
+                    let _ = writeln!(io::stderr(), "{report}");
+                }
                 return Ok(());
             }
             std::thread::sleep(POLL_INTERVAL);
         }
     }
+}
+
+/// The words of the job's report, if it has one and there is anything to say.
+fn report_in(folder: &Path) -> Option<String> {
+    let report: Report = serde_json::from_slice(&std::fs::read(folder.join(REPORT)).ok()?).ok()?;
+    Some(report.to_string()).filter(|text| !text.is_empty())
 }
 
 impl Replay<'_> {
