@@ -125,3 +125,14 @@ fn a_planted_fault_of_each_kind_is_found_on_its_host() {
     }
     assert_eq!(found, [], "a sound host was blamed");
 }
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn loopback_will_not_do_between_machines() {
+    let cluster = Cluster::up(2);
+    let check = |hosts| {
+        launch_on(&cluster, Backend::Ssh, &format!("check --json --interface lo --hosts {hosts}"))
+    };
+    assert_eq!(findings(&check("node0,node1").exits(125))[0].0, "error network node0,node1");
+    check("node0").success();
+}

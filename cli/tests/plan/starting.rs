@@ -1,4 +1,4 @@
-//! What can go wrong between an agent and the first instruction of a rank.
+//! What can go wrong just before ranks start.
 
 use crate::Desk;
 
@@ -21,4 +21,14 @@ fn a_wrapper_can_open_dev_stdout() {
     let desk = Desk::new();
     desk.write("bin/enter", "#!/bin/sh -e\necho entering >/dev/stdout\nexec \"$@\"\n");
     assert_eq!(desk.launch("--wrap enter echo inside").success().stdout, "inside\n");
+}
+
+#[test]
+fn showing_only_ranks_that_do_not_exist_is_refused() {
+    let desk = Desk::new();
+    desk.refuses("--nproc-per-node 2 --show 5 true", "--show 5 names no rank");
+    assert_eq!(
+        desk.launch("--nproc-per-node 2 --show 1-7 --prefix= printenv RANK").success().stdout,
+        "1\n"
+    );
 }

@@ -44,6 +44,8 @@ pub(super) fn judge(
 ) {
     let members = &roster.members;
     let view = View::new(interfaces, roster);
+    let spans_machines =
+        members.windows(2).any(|two| two[0].facts.hostname != two[1].facts.hostname);
     let mut owners = HashMap::new();
     for (index, member) in members.iter().enumerate() {
         // The only host that is ready would not use loopback once the others were.
@@ -51,6 +53,11 @@ pub(super) fn judge(
         let outward = is_left_alone.then(|| interfaces.outward(&member.facts)).flatten();
         let chosen = view.choose(index).map(|address| outward.or(address));
         match (chosen, &mut hosts[member.listed_at].seen) {
+            (Ok(Some(address)), _) if address.ip.is_loopback() && spans_machines => {
+                let error =
+                    Error::cluster(format!("no other host reaches it on {}", address.interface));
+                findings.failure(&member.name, Subject::Network, error.hint(HINT));
+            }
             (Ok(Some(address)), Some(seen)) => {
                 owners.insert(address.ip, index);
                 (seen.interface, seen.address) = (Some(address.interface), Some(address.ip));

@@ -16,7 +16,7 @@ impl JobPlanner {
     /// The layout of hosts that have told their facts.
     pub(super) fn layout<'a>(&self, roster: &'a Roster) -> Result<Layout<'a>, Error> {
         let mut layout = self.ranked(roster)?;
-        self.check_stdin(layout.world_size)?;
+        self.check_named_ranks(layout.world_size)?;
         let addresses = match self.interfaces.choose(roster) {
             // The user's address wins, even over our failure to find one.
             Err(_) if layout.master_addr_given && self.request.interfaces.is_empty() => {
@@ -50,7 +50,7 @@ impl JobPlanner {
         let mut layout = self.ranked(roster)?;
         layout.dry_run = true;
         if roster.members.iter().all(|member| self.known_slots(member.listed_at).is_some()) {
-            self.check_stdin(layout.world_size)?;
+            self.check_named_ranks(layout.world_size)?;
         }
         for host in &mut layout.hosts {
             let name = host.name.trim_matches(['<', '>']);
@@ -127,16 +127,18 @@ impl JobPlanner {
         .map_err(|error| error.at(&first.name))
     }
 
-    fn check_stdin(&self, world_size: u32) -> Result<(), Error> {
+    fn check_named_ranks(&self, world_size: u32) -> Result<(), Error> {
         let supervision = &self.request.supervision;
         // A job that changes size may have that rank in another attempt.
         let elastic = supervision.nodes.as_ref().is_some_and(|nodes| nodes.start() < nodes.end());
-        match supervision.stdin {
-            Stdin::Rank(rank) if rank >= world_size && !elastic => {
-                Err(Error::usage(format!("--stdin {rank} names no rank of a job of {world_size}"))
-                    .hint("ranks count from 0"))
+        let lowest_shown = supervision.show.iter().flatten().map(|ranks| *ranks.start()).min();
+        let reader = if let Stdin::Rank(rank) = supervision.stdin { Some(rank) } else { None };
+        for (flag, rank) in [("--stdin", reader), ("--show", lowest_shown)] {
+            if let Some(rank) = rank.filter(|rank| *rank >= world_size && !elastic) {
+                let message = format!("{flag} {rank} names no rank of a job of {world_size}");
+                return Err(Error::usage(message).hint("ranks count from 0"));
             }
-            _ => Ok(()),
         }
+        Ok(())
     }
 }

@@ -36,6 +36,12 @@ impl<'a> Attempt<'a> {
         let shared = self.host_variables(host, index);
         let mut plan = HostPlan::default();
         let mut shares = self.shares(host, &mut plan.warnings).into_iter();
+        if layout.master_addr_given && index == 0 && host.listed_at != 0 {
+            plan.warnings.push(format!(
+                "rank 0 has moved to {}, but --master-addr stays {}; leave it out, and it follows",
+                host.name, layout.master_addr
+            ));
+        }
 
         let mut place = Place::default();
         place.world_size = layout.world_size;

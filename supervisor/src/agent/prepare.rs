@@ -90,7 +90,7 @@ impl Surroundings {
             return Ok(path);
         }
         Err(Error::new(ErrorKind::NotFound, format!("{} does not exist", path.display()))
-            .hint("check the path; where hosts share no disk, --sync copies the working directory"))
+            .hint("check the path; where hosts share no disk, --sync copies the working directory, less what git ignores"))
     }
 
     fn find(&self, need: &Need) -> Result<PathBuf, Error> {
@@ -171,7 +171,12 @@ fn run_shell(
 ) -> io::Result<(std::process::ExitStatus, Vec<u8>, Vec<u8>)> {
     // People write `source` and `module`, which need bash.
     let shell = surroundings.executable("bash".as_ref()).unwrap_or_else(|_| "/bin/sh".into());
-    let (listing, said) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    let temporary = || {
+        let place =
+            |error| format!("no file can be made in {}: {error}", std::env::temp_dir().display());
+        tempfile::tempfile().map_err(|error| io::Error::other(place(error)))
+    };
+    let (listing, said) = (temporary()?, temporary()?);
     let status = Command::new(shell)
         .args(["-c", SETUP_SCRIPT, "--setup"])
         .current_dir(&surroundings.cwd)

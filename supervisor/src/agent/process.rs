@@ -66,7 +66,10 @@ impl Process {
         spec.env.apply(&mut own.env);
         let (name, args) = spec.argv.split_first().ok_or(Error::usage("no program was named"))?;
         let program = own.executable(name)?;
-        let cannot = |error: io::Error| Error::cluster(error.to_string());
+        let cannot = |error: io::Error| {
+            Error::cluster(format!("cannot start {}: {error}", program.display()))
+                .hint("check TMPDIR on that host, and the limits that `ulimit -a` shows")
+        };
         for (number, (variable, contents)) in spec.temp_files.iter().enumerate() {
             let path = scratch.folder().map_err(cannot)?.join(format!("{index}-{number}"));
             fs::write(&path, contents).map_err(cannot)?;
