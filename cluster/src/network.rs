@@ -11,24 +11,6 @@ use launch_runner_core::roster::{Member, Roster};
 
 use crate::text::quoted;
 
-/// How the interfaces of container and virtual-machine networks begin.
-const BRIDGES: [&str; 14] = [
-    "docker",
-    "podman",
-    "virbr",
-    "lxcbr",
-    "lxdbr",
-    "vmnet",
-    "vboxnet",
-    "veth",
-    "cni",
-    "flannel",
-    "cali",
-    "cilium",
-    "kube-",
-    "nodelocaldns",
-];
-
 /// The user's `--interface` list. An empty one chooses automatically.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Interfaces(Vec<Selector>);
@@ -237,7 +219,7 @@ impl<'a> View<'a> {
         let doubt = |address: &Address| {
             let shared = self.holders.get(&address.ip).is_some_and(|&holders| holders > 1);
             let link_local = matches!(address.ip, IpAddr::V4(ip) if ip.is_link_local());
-            let local = (link_local || is_bridge(&address.interface)) && !is_channel(address);
+            let local = (link_local || address.is_on_a_bridge()) && !is_channel(address);
             (shared, local, address.ip.is_ipv6() && !is_channel(address))
         };
         let least = candidates.iter().map(|address| doubt(address)).min();
@@ -282,11 +264,4 @@ fn network(address: &Address) -> IpNet {
 /// An IPv6 link-local address means nothing without the dialling host's own interface name.
 fn needs_zone(ip: IpAddr) -> bool {
     ip.is_unspecified() || matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
-}
-
-fn is_bridge(interface: &str) -> bool {
-    // Docker's own networks are `br-` and twelve digits. A site's `br-data` is a real network.
-    let by_docker = |id: &str| id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    BRIDGES.iter().any(|start| interface.starts_with(start))
-        || interface.strip_prefix("br-").is_some_and(by_docker)
 }

@@ -98,7 +98,34 @@ impl Address {
     pub fn new(interface: impl Into<String>, ip: IpAddr, prefix_len: u8) -> Self {
         Self { interface: interface.into(), ip, prefix_len }
     }
+
+    /// Whether its interface leads only to the host's own containers or virtual machines.
+    pub fn is_on_a_bridge(&self) -> bool {
+        // Docker's own networks are `br-` and twelve digits. A site's `br-data` is a real network.
+        let by_docker =
+            |id: &str| id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        BRIDGES.iter().any(|start| self.interface.starts_with(start))
+            || self.interface.strip_prefix("br-").is_some_and(by_docker)
+    }
 }
+
+/// How the interfaces of container and virtual-machine networks begin.
+const BRIDGES: [&str; 14] = [
+    "docker",
+    "podman",
+    "virbr",
+    "lxcbr",
+    "lxdbr",
+    "vmnet",
+    "vboxnet",
+    "veth",
+    "cni",
+    "flannel",
+    "cali",
+    "cilium",
+    "kube-",
+    "nodelocaldns",
+];
 
 /// One logical CPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

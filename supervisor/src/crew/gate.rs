@@ -26,8 +26,6 @@ use crate::wire::noise::{self, Handshake, Keys, PublicKey};
 /// How many connections may wait unproven, beyond the expected ones, before the oldest is dropped.
 const STRANGERS: usize = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(120);
-/// Interfaces that lead only to this machine's own containers.
-const BRIDGES: [&str; 6] = ["docker", "virbr", "br-", "cni", "lxc", "podman"];
 
 pub struct Gate {
     address: SocketAddr,
@@ -69,8 +67,7 @@ impl Gate {
         if addresses.is_empty() {
             let mut own = network::addresses();
             own.retain(|it| !matches!(it.ip, IpAddr::V6(ip) if self.address.is_ipv4() || ip.is_unicast_link_local()));
-            let is_bridge = |name: &str| BRIDGES.iter().any(|bridge| name.starts_with(bridge));
-            own.sort_by_key(|it| (it.ip.is_loopback(), is_bridge(&it.interface), it.ip.is_ipv6()));
+            own.sort_by_key(|it| (it.ip.is_loopback(), it.is_on_a_bridge(), it.ip.is_ipv6()));
             addresses.extend(own.iter().map(|it| it.ip));
         }
         let heads = addresses
