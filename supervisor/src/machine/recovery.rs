@@ -60,6 +60,8 @@ impl Machine {
         if let Some(host) = struck_out.take_if(|_| world.has_a_spare()) {
             world.pool.set_state(host, State::Barred);
         }
+        // In a job with room to grow, the hosts that are coming are lost ones being tried again.
+        let struck_out = struck_out.filter(|_| hosts.len() == world.rules.max);
         for &host in &hosts {
             if world.pool.hosts[host].state != State::Ready {
                 world.pool.hosts[host].losses += 1;

@@ -396,3 +396,15 @@ fn a_host_that_answers_but_is_never_ready_is_not_called_unreachable() {
     let error = it.ended.unwrap().remove(0).error.unwrap();
     assert_eq!(error.message, "n1 did not get ready within 1m");
 }
+
+#[test]
+fn lost_hosts_that_are_being_tried_again_are_not_waited_for_as_spares() {
+    let mut it = Simulation::new(rules(Supply::ByHost, 1, 3, 5), 4);
+    it.silent.extend([2, 3]);
+    it.pass(70 * SECOND);
+    for _ in 0..2 {
+        it.exit(1, 7, "");
+        it.pass(SECOND);
+    }
+    assert_eq!(it.begun, [[0, 1]; 3]);
+}
