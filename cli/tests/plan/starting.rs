@@ -32,3 +32,11 @@ fn showing_only_ranks_that_do_not_exist_is_refused() {
         "1\n"
     );
 }
+
+#[test]
+fn a_pod_whose_variables_are_wrong_can_run_alone_as_the_hint_says() {
+    let desk =
+        Desk::new().with("KUBERNETES_SERVICE_HOST=k MASTER_ADDR=localhost RANK=2 WORLD_SIZE=2");
+    desk.refuses("true", "`--launcher local` runs alone");
+    desk.launch("--launcher local true").success();
+}

@@ -97,6 +97,8 @@ pub fn translate(args: &[OsString], caller: &Caller) -> Result<Translation, Erro
     if args.is_set("--launcher") && path.is_none() && !args.is_set("--hosts") {
         // The hosts are the launcher's: this machine, or an allocation's.
         (request.hosts, mlx.peers) = Default::default();
+        // Ports can be counted off only among hosts that are known, so free ones are found.
+        mlx.starting_port = number("--starting-port")?;
         request.slots = Some(Slots::Exactly(repeats));
     }
     let manners = Manners { cwd_optional: request.cwd.is_none(), terminal: caller.terminal };

@@ -18,16 +18,17 @@ pub(super) fn join(request: &mut Request, caller: &Caller) -> Result<(), Error> 
     if caller.var_os("LOCAL_RANK").is_some() {
         return Ok(());
     }
+    // A pod may drive the others over ssh, as a launcher outside the cluster would.
+    let is_placed = request.launcher.is_some() || !request.hosts.is_empty();
+    if is_placed && request.supervision.join.is_none() {
+        return Ok(());
+    }
     let pod = Pod::of(caller)?;
     if let Some(join) = &mut request.supervision.join {
         if let Some(pod) = pod.filter(|pod| pod.master == join.host) {
             join.lead.get_or_insert(join.node_rank.unwrap_or(pod.place) == 0);
             request.supervision.nodes.get_or_insert(pod.count..=pod.count);
         }
-        return Ok(());
-    }
-    // A pod may drive the others over ssh, as a launcher outside the cluster would.
-    if request.launcher.is_some() || !request.hosts.is_empty() {
         return Ok(());
     }
 
