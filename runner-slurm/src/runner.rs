@@ -209,16 +209,17 @@ fn defaults(job: &Job, own: &[String]) -> Vec<String> {
     words
 }
 
-/// One `srun` runs in one component of a heterogeneous job, the first unless it is told another.
+/// One `srun` runs in one component of a heterogeneous job.
 fn refuse_many_components(job: &Job) -> Result<(), Error> {
     let size = options::text(job, "SLURM_HET_SIZE").and_then(|size| size.parse::<u32>().ok());
     match size {
-        Some(size @ 2..) if options::given_gnu(job, &["--het-group"]).is_none() => Err(
-            Error::usage("one srun cannot place ranks across a heterogeneous job").hint(format!(
-                "run `srun --het-group=0-{} launch ...`, or choose another --launcher",
-                size - 1
-            )),
-        ),
+        Some(size @ 2..) => Err(Error::usage(
+            "one srun cannot place ranks across a heterogeneous job",
+        )
+        .hint(format!(
+            "run `srun --het-group=0-{} launch ...`, or choose another --launcher",
+            size - 1
+        ))),
         _ => Ok(()),
     }
 }
