@@ -183,17 +183,19 @@ fn input(is_fed: bool) -> io::Result<(OwnedFd, Option<File>)> {
 
 fn cannot_start(program: &Path, error: &io::Error) -> Error {
     let hint = match Errno::from_io_error(error) {
-        Some(Errno::NOENT | Errno::NOEXEC | Errno::ACCESS | Errno::TXTBSY | Errno::LOOP) => {
-            let message = format!("{} cannot be executed: {error}", program.display());
-            return Error::new(ErrorKind::NotExecutable, message).hint(
-                "check its `#!` line (a Windows line ending breaks it), and what it was built for",
-            );
+        Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE) => {
+            "check that host's free memory, and the limits that `ulimit -a` shows"
         }
         Some(Errno::TOOBIG) => {
             "shorten its arguments and variables, or pass the long one in a file"
         }
         _ if error.kind() == io::ErrorKind::Unsupported => "run it without binding",
-        _ => "check that host's free memory, and the limits that `ulimit -a` shows",
+        _ => {
+            let message = format!("{} cannot be executed: {error}", program.display());
+            return Error::new(ErrorKind::NotExecutable, message).hint(
+                "check its `#!` line (a Windows line ending breaks it), and what it was built for",
+            );
+        }
     };
     Error::cluster(format!("cannot start {}: {error}", program.display())).hint(hint)
 }
