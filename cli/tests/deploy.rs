@@ -291,7 +291,8 @@ fn every_backend_runs_several_servers_on_a_node() {
 #[ignore = "needs root and the test cluster"]
 fn a_detached_commands_output_is_kept() {
     let site = Site::new(Cluster::up(2), "external_dp.yaml");
-    let options = ["--hosts=node[0-1]", "--detach", "--name=bench", "--", "echo", "the result"];
+    let options =
+        ["--hosts=node[0-1]", "--detach", "--name=bench", "--", "printf", r"\377the result"];
     run(site.deploy().args(options)).success();
     run(site.0.on("login").args([LAUNCH, "logs", "-f", "bench"])).success().says("the result");
     site.0.assert_idle();
@@ -306,4 +307,9 @@ fn the_command_does_not_outlive_a_killed_launch() {
     service.wait_for("measuring");
     service.signal(Signal::KILL);
     site.0.assert_idle();
+}
+
+#[test]
+fn a_server_can_be_shown_although_there_are_fewer_nodes() {
+    here(&["external_dp.yaml", "--hosts", "a,b", "--dry-run", "--show", "3"]).success();
 }

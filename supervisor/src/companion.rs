@@ -1,11 +1,17 @@
 //! Ending a command that the caller runs beside a job.
 
-use std::process::Child;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use crate::os::{self, signal};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// On Linux, has `command` get SIGTERM when the thread that starts it ends, as it does when this
+/// process is killed.
+pub fn end_with_this_thread(command: &mut Command) {
+    os::terminate_with_parent(command);
+}
 
 /// Ends `child`, its descendants and any process group that it leads: with SIGTERM, and with
 /// SIGKILL once it has exited or `grace` has passed. It may have exited already.

@@ -39,7 +39,7 @@ mod supervisor;
 mod wire;
 
 #[doc(hidden)] // For the `launch` command alone.
-pub use companion::end_child;
+pub use companion::{end_child, end_with_this_thread};
 pub use event::{Control, Event, Stream};
 pub use launch_runner_core::Local;
 pub use launch_runner_core::prelude::*;

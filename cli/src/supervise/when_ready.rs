@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use launch_plan::Request;
 use launch_runner_core::{Error, ErrorKind};
-use launch_supervisor::{Control, Event, end_child};
+use launch_supervisor::{Control, Event, end_child, end_with_this_thread};
 
 use crate::{caller, console};
 
@@ -68,13 +68,8 @@ impl WhenReady {
         if self.is_detached {
             command.stdout(std::io::stderr());
         }
-        // It follows the end of this thread, which lasts as long as the job, so even a SIGKILL.
-        #[cfg(target_os = "linux")]
-        // SAFETY: it makes one system call.
-        unsafe {
-            use rustix::process::{Signal, set_parent_process_death_signal};
-            command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?));
-        }
+        // This thread lasts as long as the job.
+        end_with_this_thread(&mut command);
         *self.child() = Some(command.spawn().map_err(|error| {
             let is_missing = error.kind() == std::io::ErrorKind::NotFound;
             let kind = if is_missing { ErrorKind::NotFound } else { ErrorKind::NotExecutable };

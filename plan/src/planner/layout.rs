@@ -10,7 +10,7 @@ use launch_runner_core::supervision::Stdin;
 use launch_runner_core::{Error, Mpi};
 
 use super::JobPlanner;
-use crate::placement;
+use crate::{Program, placement};
 
 impl JobPlanner {
     /// The layout of hosts that have told their facts.
@@ -128,6 +128,10 @@ impl JobPlanner {
     }
 
     fn check_named_ranks(&self, world_size: u32) -> Result<(), Error> {
+        // With no program of its own, the job's ranks are made by its framework.
+        if matches!(self.request.program, Program::None) {
+            return Ok(());
+        }
         let supervision = &self.request.supervision;
         // A job that changes size may have that rank in another attempt.
         let elastic = supervision.nodes.as_ref().is_some_and(|nodes| nodes.start() < nodes.end());

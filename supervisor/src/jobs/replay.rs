@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -54,11 +54,11 @@ impl Record {
                 && matches!(state, Some(State::Starting | State::Running | State::Elsewhere));
             replay.screen.show_what_is_due(Instant::now());
             messages = messages.or_else(|| File::open(self.folder.join(MESSAGES)).ok());
-            let unread =
-                messages.as_mut().and_then(|it| io::read_to_string(it).ok()).unwrap_or_default();
+            let mut unread = Vec::new();
+            let _ = messages.as_mut().map(|file| file.read_to_end(&mut unread));
             if !unread.is_empty() || !goes_on {
                 replay.screen.make_room();
-                let _ = io::stderr().write_all(unread.as_bytes());
+                let _ = io::stderr().write_all(&unread);
             }
             if !goes_on {
                 // A head in the foreground has said it to its terminal.

@@ -4,6 +4,8 @@ use std::collections::{HashSet, VecDeque};
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::LazyLock;
 use std::{fs, io};
 
@@ -23,6 +25,13 @@ pub fn is_usable() -> bool {
 
 pub fn adopt_orphans() {
     let _ = process::set_child_subreaper(Some(process::getpid()));
+}
+
+pub fn terminate_with_parent(command: &mut Command) {
+    // SAFETY: it makes one system call.
+    unsafe {
+        command.pre_exec(|| Ok(process::set_parent_process_death_signal(Some(Signal::TERM))?))
+    };
 }
 
 pub fn link(pid: i32, name: &str) -> Option<String> {

@@ -147,6 +147,13 @@ pub fn spawn(launch: Launch<'_>) -> io::Result<i32> {
     portable::spawn(launch)
 }
 
+pub fn terminate_with_parent(_command: &mut std::process::Command) {
+    #[cfg(target_os = "linux")]
+    if native() {
+        linux::terminate_with_parent(_command);
+    }
+}
+
 /// Lets `fd`, if it is a pipe, take this much before its writer has to wait.
 pub fn widen_pipe(_fd: &OwnedFd, _bytes: usize) {
     #[cfg(target_os = "linux")]
