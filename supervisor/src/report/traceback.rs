@@ -111,7 +111,10 @@ mod tests {
 
     #[test]
     fn only_the_error_itself_can_tell_of_a_broken_connection() {
+        assert!(!tells_of_broken_connection(&last_words(RAISED)));
         assert!(!hints_at_broken_connection(&last_words(RAISED)));
+        let in_source = RAISED.replace("ConnectionError", "BrokenPipeError");
+        assert!(!tells_of_broken_connection(&last_words(&in_source)));
         let reset = RAISED.replace("ValueError: bad", "RuntimeError: Connection closed by peer");
         assert!(tells_of_broken_connection(&last_words(&reset)));
     }
