@@ -43,7 +43,7 @@ impl Source {
         let any = |names: &[&str]| names.iter().any(|n| variables::get(environment, n).is_some());
         // Slurm comes first, since its compatibility plug-ins set PBS's variables too.
         [
-            (Self::Slurm, any(&["SLURM_JOB_ID", "SLURM_JOBID"]) && any(&slurm::NODE_LISTS)),
+            (Self::Slurm, any(&["SLURM_JOB_ID", "SLURM_JOBID"]) && slurm::lists_nodes(environment)),
             (Self::Pbs, any(&["PBS_NODEFILE"])),
             (Self::Lsf, any(&LSF_VARIABLES)),
             (Self::Sge, any(&["PE_HOSTFILE"])),

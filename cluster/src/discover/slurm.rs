@@ -8,18 +8,19 @@ use crate::hostlist::Collector;
 use crate::text::{number, quoted};
 use crate::{hostlist, variables};
 
-/// `salloc` gives a heterogeneous job only the last.
-pub(super) const NODE_LISTS: [&str; 3] =
-    ["SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURM_JOB_NODELIST_HET_GROUP_0"];
+const NODE_LISTS: [&str; 2] = ["SLURM_JOB_NODELIST", "SLURM_NODELIST"];
+
+/// Whether the nodes are listed. `salloc` lists a heterogeneous job's only by component.
+pub(super) fn lists_nodes(environment: &Environment) -> bool {
+    let mut names = NODE_LISTS.into_iter().chain(["SLURM_JOB_NODELIST_HET_GROUP_0"]);
+    names.any(|name| variables::get(environment, name).is_some())
+}
 
 pub(super) fn hosts(environment: &Environment) -> Result<Vec<Host>, Error> {
-    let suffixes: Box<dyn Iterator<Item = String>> =
-        match variables::count(environment, "SLURM_HET_SIZE")? {
-            Some(groups @ 2..) => Box::new((0..groups).map(|group| format!("_HET_GROUP_{group}"))),
-            _ => Box::new(std::iter::once(String::new())),
-        };
+    let groups = variables::count(environment, "SLURM_HET_SIZE")?.unwrap_or(1).max(1);
     let mut hosts = Collector::adding();
-    for suffix in suffixes {
+    for group in 0..groups {
+        let suffix = if groups > 1 { format!("_HET_GROUP_{group}") } else { String::new() };
         component(environment, &suffix)?.into_iter().try_for_each(|host| hosts.add(host))?;
     }
     hosts.finish()
@@ -27,7 +28,7 @@ pub(super) fn hosts(environment: &Environment) -> Result<Vec<Host>, Error> {
 
 /// The nodes of the part of the job whose variables' names end in `suffix`.
 fn component(environment: &Environment, suffix: &str) -> Result<Vec<Host>, Error> {
-    let lists = [NODE_LISTS[0], NODE_LISTS[1]].map(|name| format!("{name}{suffix}"));
+    let lists = NODE_LISTS.map(|name| format!("{name}{suffix}"));
     let (variable, list) = lists
         .iter()
         .find_map(|name| Some((name, variables::get(environment, name)?)))

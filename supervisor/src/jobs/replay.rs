@@ -62,7 +62,9 @@ impl Record {
             }
             if !goes_on {
                 // A head in the foreground has said it to its terminal.
-                if let Some(report) = report_in(folder).filter(|_| messages.is_none()) {
+                if messages.is_none()
+                    && let Some(report) = report_in(folder)
+                {
                     let _ = writeln!(io::stderr(), "{report}");
                 }
                 return Ok(());

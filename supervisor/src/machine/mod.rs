@@ -79,10 +79,6 @@ impl World {
         self.commands.push_back(Command::Launch { hosts, afresh });
     }
 
-    fn has_a_spare(&self) -> bool {
-        self.pool.usable() > self.rules.max
-    }
-
     fn dismiss(&mut self, host: usize) {
         self.pool.unlink_host(host);
         self.commands.push_back(Command::Dismiss(host));

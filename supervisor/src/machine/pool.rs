@@ -1,5 +1,6 @@
 //! The hosts that a job may use, and their agents.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -88,6 +89,11 @@ impl Pool {
     /// The names of `hosts`, as a host list.
     pub fn names(&self, hosts: impl IntoIterator<Item = usize>) -> String {
         fold(hosts.into_iter().map(|host| &self.hosts[host].name))
+    }
+
+    /// The hosts of `agents`, each once, as a host list.
+    pub(super) fn names_of_agents(&self, agents: &BTreeSet<usize>) -> String {
+        self.names(agents.iter().map(|&agent| self.host_of(agent)).collect::<BTreeSet<_>>())
     }
 
     pub(super) fn in_state(&self, states: &[State]) -> Vec<usize> {

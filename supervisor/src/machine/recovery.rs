@@ -53,15 +53,17 @@ impl Machine {
         if let Some((outcome, code)) = self.ending {
             return self.conclude(Some(self.unstarted(outcome, code)));
         }
-        let mut struck_out = at_fault.filter(|&host| {
+        let mut struck_out = None;
+        if let Some(host) = at_fault {
             world.pool.hosts[host].strikes += 1;
-            world.pool.hosts[host].strikes >= STRIKES
-        });
-        if let Some(host) = struck_out.take_if(|_| world.has_a_spare()) {
-            world.pool.set_state(host, State::Barred);
+            let is_out = world.pool.hosts[host].strikes >= STRIKES;
+            if is_out && world.pool.usable() > world.rules.max {
+                world.pool.set_state(host, State::Barred);
+            } else if is_out && hosts.len() == world.rules.max {
+                // With room to grow, the hosts that are coming would be lost ones being tried again.
+                struck_out = Some(host);
+            }
         }
-        // In a job with room to grow, the hosts that are coming are lost ones being tried again.
-        let struck_out = struck_out.filter(|_| hosts.len() == world.rules.max);
         for &host in &hosts {
             if world.pool.hosts[host].state != State::Ready {
                 world.pool.hosts[host].losses += 1;

@@ -261,9 +261,7 @@ impl Run {
         self.watch_for_a_hang(world);
         if self.is_warming() && now >= self.warming_at {
             self.warming_at = now + WARMING_INTERVAL;
-            let hosts: BTreeSet<_> =
-                self.unhealthy.iter().map(|&it| world.pool.host_of(it)).collect();
-            world.tell(Event::Warming(world.pool.names(hosts)));
+            world.tell(Event::Warming(world.pool.names_of_agents(&self.unhealthy)));
         }
         self.grow(world);
         if self.remark_at.take_if(|at| now >= *at).is_some() {
@@ -293,11 +291,9 @@ impl Run {
             Outcome::TimedOut | Outcome::Hung => "a time limit",
             _ => return,
         };
-        let awaited = self.stopping.iter().flat_map(|stopping| &stopping.awaited);
-        let hosts: BTreeSet<_> = awaited.map(|&it| world.pool.host_of(it)).collect();
-        if !hosts.is_empty() {
-            let (hosts, grace) =
-                (world.pool.names(hosts), humantime::format_duration(world.rules.grace));
+        if let Some(stopping) = self.stopping.as_ref().filter(|it| !it.awaited.is_empty()) {
+            let hosts = world.pool.names_of_agents(&stopping.awaited);
+            let grace = humantime::format_duration(world.rules.grace);
             world.tell(Event::Notice(format!(
                 "stopping after {reason}: the ranks on {hosts} have {grace} to exit"
             )));
