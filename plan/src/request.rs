@@ -62,6 +62,8 @@ pub struct Request {
     pub program: Program,
     /// Its arguments.
     pub args: Vec<OsString>,
+    /// Import the program's installed libraries once on each host, and fork the ranks from that.
+    pub warm: bool,
     /// The Python to use, in place of the one on the caller's `PATH`.
     pub python: Option<OsString>,
     /// The working directory, in place of the caller's.

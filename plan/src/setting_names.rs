@@ -40,6 +40,7 @@ pub(crate) const OPTIONS: &[&str] = &[
     "mpi",
     "name",
     "no-forward",
+    "no-mpi",
     "no-python",
     "no-restart-on",
     "node-rank",
@@ -59,6 +60,7 @@ pub(crate) const OPTIONS: &[&str] = &[
     "sync",
     "timeout",
     "verbose",
+    "warm",
     "wrap",
 ];
 

@@ -44,6 +44,7 @@ pub(crate) struct JobSpec {
     pub interfaces_given: bool,
 
     pub command: CommandLine,
+    pub warm: bool,
     /// Whether a host may lack the working directory.
     pub cwd_optional: bool,
     /// What happens to each of the caller's variables.
@@ -87,6 +88,7 @@ impl JobSpec {
             interfaces,
             interfaces_given,
             command,
+            warm: request.warm,
             cwd_optional: site.in_image && request.cwd.is_none(),
             forwarding: Forwarding::new(request, caller, &site),
             setup: request.setup.clone(),

@@ -95,6 +95,9 @@ pub struct ProcessSpec {
     pub stage: u32,
     /// How to tell that it is healthy. With none, it is as soon as it has started.
     pub health: Option<HealthCheck>,
+    /// It is a Python program, and may start with its installed libraries imported already.
+    #[serde(default)]
+    pub warm: bool,
 }
 
 /// What a process's exit means for the job. A non-zero exit is always a failure.

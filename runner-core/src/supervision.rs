@@ -31,6 +31,11 @@ pub struct Supervision {
     pub host_timeout: Duration,
     /// How long the whole job may write nothing.
     pub hang_timeout: Option<Duration>,
+    /// Learn the limit for a hang from the gaps so far, in place of `hang_timeout`.
+    pub learn_hang_timeout: bool,
+    /// A regular expression. A line of output that matches is progress, and its first group, if it
+    /// has one, is the step. With it, only progress keeps a job from counting as hung.
+    pub progress: Option<String>,
     /// How long the job may run, over all its attempts.
     pub timeout: Option<Duration>,
     /// How many failed attempts are followed by another.
@@ -81,6 +86,8 @@ impl Default for Supervision {
             start_timeout: None,
             host_timeout: Duration::from_secs(60),
             hang_timeout: None,
+            learn_hang_timeout: false,
+            progress: None,
             timeout: None,
             max_restarts: 0,
             restart_backoff: Duration::from_secs(60),
@@ -110,6 +117,8 @@ setters!(Supervision {
     start_timeout: Duration,
     host_timeout: Duration,
     hang_timeout: Duration,
+    learn_hang_timeout: bool,
+    progress: String,
     timeout: Duration,
     max_restarts: u32,
     restart_backoff: Duration,

@@ -98,7 +98,7 @@ impl Reporter {
             Event::Logs(folder) => {
                 (i8::from(!self.announces_logs), format!("logs are in {}", folder.display()))
             }
-            Event::Launcher(line) => (1, line.clone()),
+            Event::Launcher(line) | Event::Detail(line) => (1, line.clone()),
             Event::Notice(notice) => (0, notice.clone()),
             _ => return,
         };

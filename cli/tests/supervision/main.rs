@@ -8,12 +8,15 @@ mod containers;
 mod device_release;
 mod diagnostics;
 mod differing_hosts;
+mod hangs;
 mod hung_disk;
 mod jobs;
 mod joining;
 mod limits;
+mod no_mpi;
 mod output;
 mod port;
+mod progress;
 mod pytorch;
 mod readme;
 mod records;
@@ -22,8 +25,11 @@ mod scancel;
 mod signals;
 mod site;
 mod slow_plugin;
+mod status;
 mod stdin;
 mod terminal;
+mod warm;
+mod warm_frameworks;
 
 use launch_fixtures::on_each_backend;
 

@@ -39,6 +39,9 @@ pub struct RunOptions {
     /// The ranks call MPI_Init
     #[arg(long, help_heading = BACKEND)]
     mpi: bool,
+    /// They never do, so one agent on each host will do
+    #[arg(long, conflicts_with = "mpi", help_heading = BACKEND)]
+    no_mpi: bool,
     /// Form one job with the other hosts that run this
     #[arg(long, value_name = "HOST:PORT", value_parser = values::endpoint, help_heading = HOSTS)]
     #[arg(conflicts_with_all = ["hosts", "hostfile", "discover"])]
@@ -65,6 +68,9 @@ pub struct RunOptions {
     /// Execute PROGRAM even if it ends in .py
     #[arg(long, help_heading = PROGRAM)]
     no_python: bool,
+    /// Import its libraries once, and fork the ranks
+    #[arg(long, help_heading = PROGRAM)]
+    warm: bool,
     /// torch, jax, mlx, mindspore or xla [torch]
     #[arg(long, value_name = "NAME", hide_possible_values = true, help_heading = PROGRAM)]
     #[arg(value_parser = ["torch", "jax", "mlx", "mindspore", "xla"])]
@@ -89,6 +95,7 @@ impl RunOptions {
             master_addr: self.master_addr.clone(),
             master_port: self.master_port.filter(|port| *port != 0),
             store: self.store,
+            warm: self.warm,
             program: self.program(word.clone()),
             args: args.to_vec(),
             bind: self.bind.unwrap_or_default(),
@@ -98,6 +105,7 @@ impl RunOptions {
             let name = name.display();
             request.warnings.push(format!("--python is not used: {name} is executed as it is"));
         }
+        request.supervision.without_mpi = self.no_mpi;
         request.supervision.join = self.join_settings(&request, caller)?;
         if let Some(node_rank) = self.node_rank {
             keep_own_host(&mut request, node_rank)?;

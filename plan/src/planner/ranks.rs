@@ -95,6 +95,9 @@ impl<'a> Attempt<'a> {
         if let Some(store) = &spec.store {
             store.apply(layout, index, &mut plan)?;
         }
+        for process in &mut plan.processes {
+            process.warm = spec.warm;
+        }
         Ok(plan)
     }
 

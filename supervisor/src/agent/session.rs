@@ -1,6 +1,7 @@
 //! The agent's loop. One thread waits for the head, for signals and for the ranks' pipes.
 
 mod leasing;
+mod measuring;
 mod requests;
 mod starting;
 mod stopping;

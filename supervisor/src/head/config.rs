@@ -13,7 +13,7 @@ use crate::machine::{FOREVER, Machine, Pool, Rules, Supply};
 use crate::os;
 use crate::os::executable::Executable;
 use crate::protocol::{
-    AgentSettings, JobSize, JoinRequest, LeaseTerms, MAX_WINDOW, SchedulerSettings,
+    AgentSettings, JobSize, JoinRequest, LeaseTerms, MAX_WINDOW, MeasureSettings, SchedulerSettings,
 };
 use crate::transport::AgentJob;
 
@@ -111,6 +111,9 @@ impl JobConfig {
             start_timeout: settings.start_timeout.unwrap_or(start_timeout),
             lease: self.lease(),
             hang_timeout: settings.hang_timeout,
+            learns_hang_timeout: settings.learn_hang_timeout,
+            has_progress: settings.progress.is_some(),
+            is_watched: settings.stack_hook || self.is_watched(),
             timeout: settings.timeout,
             last_call: settings.last_call,
             max_restarts: settings.max_restarts,
@@ -119,6 +122,14 @@ impl JobConfig {
             is_survey: self.is_survey,
             seed: BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.id),
         }
+    }
+
+    /// Whether the user has asked for the ranks to be watched for hangs or for progress.
+    fn is_watched(&self) -> bool {
+        let settings = &self.settings;
+        settings.hang_timeout.is_some()
+            || settings.learn_hang_timeout
+            || settings.progress.is_some()
     }
 
     pub fn lease(&self) -> LeaseTerms {
@@ -191,7 +202,8 @@ impl JobConfig {
                 exit_code_file: inside(self.exit_code_file.clone()),
             }),
             uses_mpi: self.start() != Start::PerHost,
-            stack_hook: settings.stack_hook || settings.hang_timeout.is_some(),
+            stack_hook: settings.stack_hook || self.is_watched(),
+            measuring: MeasureSettings { progress: settings.progress.clone() },
         }
     }
 }

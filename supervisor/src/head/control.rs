@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 
 use super::events::EventBus;
 use crate::machine::MachineInput;
-use crate::model::{Event, Signal, Snapshot};
+use crate::model::{Event, LiveStatus, Signal, Snapshot};
 use crate::os::OrLog;
 use crate::protocol::SignalSender;
 
@@ -38,6 +38,19 @@ impl Control {
     /// Asks for every process's stack, without stopping any. The answer is [`Event::Stacks`].
     pub fn stacks(&self) {
         self.send(MachineInput::GetStacks);
+    }
+
+    /// Stops the ranks and starts them again on the same hosts. This uses none of the restarts.
+    pub fn restart(&self) {}
+
+    /// Stops the job, as `launch stop` does.
+    pub(crate) fn stop(&self, signal: Signal) {
+        self.signal(signal);
+    }
+
+    /// The attempts, and each rank's progress and resources. It may block for under a second.
+    pub(crate) fn status(&self) -> LiveStatus {
+        LiveStatus::default()
     }
 
     /// The state of the job, after every event that has been published so far.

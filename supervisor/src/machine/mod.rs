@@ -199,6 +199,7 @@ impl Machine {
             FromAgent::Error(error) => self.on_agent_error(host, error),
             FromAgent::Ports { free, busy } => world.set_ports(host, free, busy),
             FromAgent::Warning(warning) => world.publish(Event::Warning(warning)),
+            FromAgent::Detail(detail) => world.publish(Event::Detail(detail)),
             FromAgent::Finished(code) => self.end(Outcome::Finished, code),
             FromAgent::Cancelled { signal, sender } => self.on_agent_signal(host, signal, sender),
             FromAgent::Leaving(reason) => self.on_agent_leaving(host, reason),

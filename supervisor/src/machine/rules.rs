@@ -23,6 +23,11 @@ pub struct Rules {
     pub start_timeout: Duration,
     pub lease: LeaseTerms,
     pub hang_timeout: Option<Duration>,
+    pub learns_hang_timeout: bool,
+    /// The agents match the ranks' output against a pattern for progress.
+    pub has_progress: bool,
+    /// Python ranks have the start-up hook, through which they can be inspected.
+    pub is_watched: bool,
     pub timeout: Option<Duration>,
     /// How long a job that has enough hosts waits for more.
     pub last_call: Duration,

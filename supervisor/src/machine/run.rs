@@ -1,5 +1,6 @@
 //! One attempt, from the check of its hosts' addresses until its last process has ended.
 
+mod progress;
 mod stacks;
 mod stopping;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 use launch_runner_core::Error;
 use launch_runner_core::roster::Roster;
 
+use self::progress::Progress;
 use self::stacks::StackRequest;
 use self::stopping::Stopping;
 use super::host::LauncherState;
@@ -48,7 +50,7 @@ pub struct Run {
     /// The stages that have been started, and the lowest that has not.
     stages: Vec<u32>,
     next_stage: Option<u32>,
-    last_output_at: Time,
+    progress: Progress,
     last_disconnect_at: Time,
     /// When a rank was first found to be at fault.
     failed_at: Option<Time>,
@@ -79,7 +81,7 @@ impl Run {
             not_succeeded: all,
             stages: vec![0],
             next_stage: None,
-            last_output_at: world.now,
+            progress: Progress::new(world),
             last_disconnect_at: world.now,
             failed_at: None,
             health_notice_at: world.now + FIRST_HEALTH_NOTICE,
@@ -100,10 +102,6 @@ impl Run {
 
     pub fn is_stopping(&self) -> bool {
         self.stopping.is_some()
-    }
-
-    pub fn note_output(&mut self, now: Time) {
-        self.last_output_at = now;
     }
 
     /// Has the hosts try one another's addresses, where the planner needs to know which work.
@@ -156,7 +154,7 @@ impl Run {
                 }
             }
             FromAgent::Spawned if remove_last(&mut self.not_spawned, agent) => {
-                self.last_output_at = world.now;
+                self.begin_progress(world);
                 let hosts = world.pool.names(self.hosts.iter().copied());
                 let Attempt { number: attempt, ranks, .. } = self.evidence.attempt;
                 world.publish(Event::Started { attempt, hosts, ranks });
@@ -173,7 +171,8 @@ impl Run {
             {
                 self.stop(Outcome::Succeeded, 0, world);
             }
-            FromAgent::Writing => self.last_output_at = world.now,
+            FromAgent::Writing => self.note_output(world.now),
+            FromAgent::Measured(measurement) => self.on_measured(agent, measurement, world),
             FromAgent::Stacks(stacks) => self.on_stacks(agent, stacks, world),
             FromAgent::Stopped { stage, result } => self.on_stopped(agent, stage, result, world),
             _ => {}
@@ -274,7 +273,7 @@ impl Run {
 
     pub fn deadline(&self, world: &World) -> Option<Time> {
         let deadlines = [
-            self.hang_deadline(world),
+            self.progress_deadline(world),
             self.is_waiting_for_health().then_some(self.health_notice_at),
             self.grow_at,
             self.delayed_stop.map(|(at, _)| at),
@@ -289,13 +288,19 @@ impl Run {
             self.stop(outcome, 125, world);
         }
         self.start_if_probed(world);
+        self.advance_progress(world);
         self.advance_stack_request(world);
         if self.is_waiting_for_health() && world.now >= self.health_notice_at {
             self.health_notice_at = world.now + HEALTH_NOTICE_INTERVAL;
             world.publish(Event::Warming(world.pool.names_of_agents(&self.not_healthy)));
         }
         self.grow(world);
-        self.advance_stop(world).then(|| std::mem::take(&mut self.evidence).verdict(ending, world))
+        if !self.advance_stop(world) {
+            return None;
+        }
+        let mut verdict = std::mem::take(&mut self.evidence).verdict(ending, world);
+        self.end_progress(&mut verdict.attempt, world);
+        Some(verdict)
     }
 
     /// Stops an elastic job's attempt when more hosts are ready than it uses.

@@ -91,6 +91,13 @@ pub enum Event {
     Notice(String),
     /// This instance has joined a job, whose id is this from now on.
     Joined(String),
+    /// Something that explains what a host does, such as why its ranks start cold.
+    Detail(String),
+    /// What the ranks' collectives say about a hang, in a sentence. If there is one, it comes just
+    /// before [`Event::Stacks`].
+    Verdict(String),
+    /// These ranks, and no others, now keep their peers waiting at collectives.
+    Slow(Vec<u32>),
 }
 
 /// One of a process's output streams.

@@ -3,7 +3,7 @@
 use launch_runner_core::Error;
 use serde::{Deserialize, Serialize};
 
-use super::StackGroup;
+use super::{StackGroup, TimeAccount};
 
 /// How a job ended. As JSON it is `report.json`; displayed, it is the few lines that end a failed
 /// job, and nothing for one that went well.
@@ -78,6 +78,18 @@ pub struct Attempt {
     /// The lost hosts that never confirmed that their processes had ended. Their leases have ended
     /// them, unless both of the agent's processes there were killed.
     pub unconfirmed: Vec<String>,
+    /// What the ranks' collectives say about a hang, in a sentence.
+    pub verdict: Option<String>,
+    /// Who stopped it, if it was cancelled.
+    pub reason: Option<Reason>,
+    /// The id of the scheduler's job that it ran in.
+    pub scheduler_job: Option<String>,
+    /// When it began, in milliseconds since 1970.
+    pub started_ms: Option<i64>,
+    /// When it ended, in milliseconds since 1970.
+    pub ended_ms: Option<i64>,
+    /// Where its time went. Known only with a pattern for progress.
+    pub time: Option<TimeAccount>,
 }
 
 impl Attempt {
@@ -113,6 +125,21 @@ pub enum Outcome {
     OutputClosed,
     /// Its caller ended it.
     Finished,
+}
+
+/// Who stopped an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// The scheduler.
+    Scheduler,
+    /// `launch stop`.
+    Stop,
+    /// `launch restart`.
+    Restart,
+    /// A signal, such as that of Ctrl-C.
+    Signal,
 }
 
 /// How one process ended.

@@ -7,11 +7,11 @@ use std::time::Duration;
 use launch_runner_core::Error;
 use launch_runner_core::env::Edits;
 use launch_runner_core::facts::HostFacts;
-use launch_runner_core::process::{HostPlan, Preparation};
+use launch_runner_core::process::{HostPlan, Preparation, ProcessSpec};
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
-use super::{AgentIdentity, LeaseTerms, RosterSummary};
+use super::{AgentIdentity, LeaseTerms, MeasureSettings, Measurement, RosterSummary};
 use crate::model::{Event, Exit, ProcessName, Report, Signal, Stream};
 use crate::os;
 
@@ -106,6 +106,10 @@ pub enum ToAgent {
     Event(Box<Event>),
     /// Tells a member how the job ended.
     Report(Box<Report>),
+    /// Goes to a spare, with the processes that it is likely to run. It imports their libraries.
+    Preload(Vec<ProcessSpec>),
+    /// Answered by `Measured`.
+    Measure,
 }
 
 /// From an agent to the head.
@@ -182,6 +186,10 @@ pub enum FromAgent {
     /// A process has written output which the head has not received.
     Writing,
     Warning(String),
+    /// Something to show under `-v`.
+    Detail(String),
+    /// The ranks' progress, or what they use of the host.
+    Measured(Measurement),
 }
 
 impl ToAgent {
@@ -210,6 +218,7 @@ pub struct AgentSettings {
     /// The ranks can call `MPI_Init`, and so `MPI_Abort`.
     pub uses_mpi: bool,
     pub stack_hook: bool,
+    pub measuring: MeasureSettings,
 }
 
 /// How an agent acts on a scheduler's signals.

@@ -7,6 +7,7 @@ pub mod announce;
 pub mod codec;
 mod lease;
 pub mod link;
+mod measurement;
 mod messages;
 pub mod noise;
 #[cfg(test)]
@@ -16,11 +17,12 @@ mod summary;
 use std::time::Duration;
 
 pub use self::lease::*;
+pub use self::measurement::*;
 pub use self::messages::*;
 pub use self::summary::RosterSummary;
 
 /// The release, and a revision to raise with any change to the messages. A test checks that.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 
 /// The first argument of an executable that is started as an agent.
 pub const AGENT_FLAG: &str = "--launch-agent";

@@ -47,6 +47,8 @@ impl Session {
                     self.start(*work)?;
                 }
             }
+            ToAgent::Preload(processes) => self.preload(processes),
+            ToAgent::Measure => self.measure(now),
             ToAgent::StartStage(stage) => self.start_stage(stage)?,
             ToAgent::Stop { stage, reason } => self.begin_stopping(stage, reason, now),
             ToAgent::Kill => self.set_kill(Kill::Now, now),

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use launch_runner_core::Error;
+use launch_runner_core::process::ProcessSpec;
 
 use super::Session;
 use crate::agent::background::{TaskResult, warning};
@@ -49,6 +50,8 @@ impl Session {
         let request = StageRequest { files: Some(files), devices, ..self.stage_request(0) };
         self.workload.starter.start(request, self.background.notifier())
     }
+
+    pub(super) fn preload(&mut self, _processes: Vec<ProcessSpec>) {}
 
     pub(super) fn start_stage(&mut self, stage: u32) -> Result<(), Error> {
         let request = self.stage_request(stage);

@@ -90,6 +90,8 @@ impl MemberMachine {
             | ToAgent::Signal(_)
             | ToAgent::Renewed(_)
             | ToAgent::Clear { .. }
+            | ToAgent::Measure
+            | ToAgent::Preload(_)
             | ToAgent::GetStacks => self.world.send(&[AGENT], &message),
             _ => {}
         }

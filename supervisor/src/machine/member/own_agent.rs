@@ -30,6 +30,7 @@ impl MemberMachine {
             FromAgent::Writing => self.on_activity(),
             FromAgent::StdinTaken(_) | FromAgent::SyncWritten => {}
             FromAgent::Warning(warning) => self.world.publish(Event::Warning(warning)),
+            FromAgent::Detail(detail) => self.world.publish(Event::Detail(detail)),
             // An order to start may be on its way, and the head must not wait for its answer.
             FromAgent::Leaving(reason) if !self.is_busy => {
                 let marks = vec![self.world.pool.identity(AGENT).mark];

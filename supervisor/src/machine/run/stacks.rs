@@ -52,16 +52,13 @@ impl Run {
         }
     }
 
-    pub(super) fn hang_deadline(&self, world: &World) -> Option<Time> {
-        let is_watched = self.not_spawned.is_empty() && !self.is_stopping();
-        world.rules.hang_timeout.filter(|_| is_watched).map(|limit| self.last_output_at + limit)
+    /// Collects the evidence on a job that has hung, and then stops it.
+    pub(super) fn on_hang(&mut self, world: &mut World) {
+        self.open_stack_request(world).is_for_hang = true;
     }
 
     pub(super) fn advance_stack_request(&mut self, world: &mut World) {
         let now = world.now;
-        if self.hang_deadline(world).is_some_and(|at| now >= at) {
-            self.open_stack_request(world).is_for_hang = true;
-        }
         if self.stack_request.as_ref().is_some_and(|it| it.pending.is_empty() || now >= it.deadline)
         {
             self.close_stack_request(world);

@@ -1,0 +1,1 @@
+//! The verdict on a hang, and the slow rank.

@@ -1,0 +1,1 @@
+//! `--progress`, the learned time-out, and the account of the time.

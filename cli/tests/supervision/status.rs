@@ -1,0 +1,1 @@
+//! `launch status`, `launch restart`, `--metrics` and `--on-event`.

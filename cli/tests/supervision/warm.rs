@@ -1,0 +1,1 @@
+//! `--warm`: a warm rank behaves as a cold one.

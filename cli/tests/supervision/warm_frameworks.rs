@@ -1,0 +1,1 @@
+//! `--warm` with real frameworks, and under faults.
