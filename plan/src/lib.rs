@@ -74,6 +74,8 @@ mod env_file;
 mod mlx;
 #[cfg(any(feature = "options", feature = "dialects", feature = "deploy"))]
 mod suggest;
+#[cfg(any(feature = "options", feature = "dialects"))]
+mod watching;
 
 // The front ends, each of which fills in a `Request`.
 #[cfg(feature = "deploy")]

@@ -84,6 +84,10 @@ pub struct Request {
 
     /// The job's time limits, restarts and output, and how many hosts it uses.
     pub supervision: Supervision,
+    /// The address and port at which the head serves the job's status to Prometheus.
+    pub metrics: Option<(String, u16)>,
+    /// Shell commands that the head runs at each start, failure, restart and end.
+    pub on_event: Option<OsString>,
     /// Return once the ranks have started.
     pub detach: bool,
     /// A name to find the job by.

@@ -8,6 +8,26 @@ use launch_runner_core::env::Edits;
 use launch_runner_core::supervision::{Stdin, Supervision};
 
 use crate::Program;
+use crate::flag_values::FlagValues;
+use crate::watching::{HangTimeout, Progress};
+
+/// Reads `--progress`, and `--hang-timeout` under the name that `flags` have for it.
+pub(super) fn read_watching(
+    flags: &impl FlagValues,
+    hang_timeout: &str,
+    supervision: &mut Supervision,
+) -> Result<(), Error> {
+    if let Some(text) = flags.text("--progress")? {
+        let invalid =
+            |problem| flags.invalid("--progress", &format!("a regular expression: {problem}"));
+        Progress::parse(text).map_err(invalid)?.apply(supervision);
+    }
+    let parse = |text: &str| HangTimeout::parse(text).ok();
+    if let Some(limit) = flags.parsed_with(hang_timeout, HangTimeout::EXPECTED, parse)? {
+        limit.apply(supervision);
+    }
+    Ok(())
+}
 
 /// The program of `deepspeed` and `torchrun`. Unless a flag says otherwise, it is a Python file
 /// whatever its name.

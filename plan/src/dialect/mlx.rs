@@ -54,7 +54,7 @@ pub fn translate(args: &[OsString], caller: &Caller) -> Result<Translation, Erro
     if args.is_set("--print-python") {
         return Ok(Translation::Print(format!("{}\n", interpreter(&args, caller)?.display())));
     }
-    let mut request = args.request();
+    let mut request = args.request()?;
     set_program(&mut request, &args, caller)?;
 
     let path = args.raw("--hostfile").map(|path| caller.path(Path::new(path)));

@@ -74,6 +74,12 @@ pub(super) fn write(run: &Preview<'_>, out: &mut dyn Write) -> io::Result<BTreeS
     if let Some(command) = &run.resolved.request.when_ready {
         writeln!(out, "once ready: {}", line(&command.argv))?;
     }
+    if let Some(commands) = &run.resolved.request.on_event {
+        writeln!(out, "at each event: {}", word(commands))?;
+    }
+    if let Some((host, port)) = &run.resolved.request.metrics {
+        writeln!(out, "metrics: {host} port {port}")?;
+    }
     writeln!(out, "\nplacement:")?;
     for group in &groups {
         write_group(group, out)?;

@@ -1,5 +1,6 @@
 //! The options for time limits, restarts and output.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use launch_runner_core::supervision::Stdin;
 
 use super::headings::{OUTPUT, SUPERVISION};
 use super::values::{self, Ranks};
+use crate::watching::{HangTimeout, Progress};
 use crate::{Caller, Request};
 
 /// The options that say when a job is stopped or started again.
@@ -20,9 +22,12 @@ pub struct SupervisionOptions {
     /// Give up a host that is silent this long [60s]
     #[arg(long, value_name = "D", value_parser = values::positive_duration)]
     host_timeout: Option<Duration>,
-    /// Show stacks and stop after this long with no output
-    #[arg(long, value_name = "D", value_parser = values::duration)]
-    hang_timeout: Option<Duration>,
+    /// Lines that show progress; a group is the step: 'step (\d+)'
+    #[arg(long, value_name = "REGEX", value_parser = progress)]
+    progress: Option<Progress>,
+    /// Show stacks and stop after this long with no output, or no progress
+    #[arg(long, value_name = "D|auto", value_parser = HangTimeout::parse)]
+    hang_timeout: Option<HangTimeout>,
     /// Stop the job after this long
     #[arg(long, value_name = "D", value_parser = values::duration)]
     timeout: Option<Duration>,
@@ -35,10 +40,16 @@ pub struct SupervisionOptions {
     /// Exit codes that end the job: 2,64-78
     #[arg(long, value_name = "CODES", value_parser = values::exit_codes)]
     no_restart_on: Vec<std::vec::Vec<u8>>,
+    /// Serve the job's status to Prometheus; a bare port is on loopback
+    #[arg(long, value_name = "ADDR:PORT", value_parser = values::listening_address)]
+    metrics: Option<(String, u16)>,
+    /// Run this at each start, failure, restart and end, with JSON on stdin
+    #[arg(long, value_name = "SHELL")]
+    on_event: Option<OsString>,
     /// Return once the ranks have started
     #[arg(long)]
     detach: bool,
-    /// A name for ps, logs, stacks and stop
+    /// A name for status, logs, stop and the like
     #[arg(long, value_name = "NAME", value_parser = values::job_name)]
     #[arg(alias = "job-name", short_alias = 'J')]
     name: Option<String>,
@@ -51,14 +62,21 @@ impl SupervisionOptions {
         supervision.grace = self.grace.unwrap_or(supervision.grace);
         supervision.leave_kill_to_scheduler = self.grace.is_none();
         supervision.host_timeout = self.host_timeout.unwrap_or(supervision.host_timeout);
+        if let Some(pattern) = &self.progress {
+            pattern.apply(supervision);
+        }
+        if let Some(limit) = self.hang_timeout {
+            limit.apply(supervision);
+        }
         // Zero turns a limit off, which is how a flag overrides one in the settings file.
-        supervision.hang_timeout = self.hang_timeout.filter(|limit| !limit.is_zero());
         supervision.timeout = self.timeout.filter(|limit| !limit.is_zero());
         supervision.max_restarts = self.max_restarts.unwrap_or(supervision.max_restarts);
         supervision.restart_backoff = self.restart_backoff.unwrap_or(supervision.restart_backoff);
         supervision.no_restart_on.extend(self.no_restart_on.iter().flatten());
         supervision.no_restart_on.sort_unstable();
         supervision.no_restart_on.dedup();
+        request.metrics.clone_from(&self.metrics);
+        request.on_event = self.on_event.clone().filter(|commands| !commands.is_empty());
         request.detach = self.detach;
         request.name = self.name.clone().or(request.name.take());
     }
@@ -128,6 +146,10 @@ impl OutputOptions {
         request.dry_run = self.dry_run;
         request.json = self.json;
     }
+}
+
+fn progress(text: &str) -> Result<Progress, String> {
+    Progress::parse(text).map_err(|problem| format!("expected a regular expression: {problem}"))
 }
 
 fn stdin(text: &str) -> Result<Stdin, &'static str> {

@@ -41,6 +41,17 @@ pub fn endpoint(text: &str) -> Result<(String, u16), String> {
     Ok((address(host)?, port))
 }
 
+/// Reads `ADDR:PORT`, or a bare port, which is on loopback. Port 0 is any free one.
+pub(crate) fn listening_address(text: &str) -> Result<(String, u16), &'static str> {
+    let expected = "expected PORT, ADDR:PORT or [IPV6]:PORT, where 0.0.0.0 is every address";
+    let text = text.trim();
+    let (host, port) = text.rsplit_once(':').unwrap_or(("127.0.0.1", text));
+    if host.contains(':') && !host.starts_with('[') {
+        return Err(expected);
+    }
+    address(host).ok().zip(port.parse().ok()).ok_or(expected)
+}
+
 /// Reads exit codes such as `2,64-78`.
 pub(crate) fn exit_codes(text: &str) -> Result<Vec<u8>, &'static str> {
     let range = |item: &str| {

@@ -10,7 +10,7 @@ use launch_runner_core::Error;
 use crate::flag_values::FlagValues;
 
 /// The flags that take no value. Any other takes one, unless a flag follows it.
-const SWITCHES: [&str; 26] = [
+const SWITCHES: [&str; 27] = [
     "--help",
     "--quiet",
     "--debug",
@@ -37,6 +37,7 @@ const SWITCHES: [&str; 26] = [
     "--fp8_use_autocast_during_eval",
     "--dry_run",
     "--json",
+    "--warm",
 ];
 
 /// The arguments of `accelerate launch`. Where a flag is repeated, the last value counts.

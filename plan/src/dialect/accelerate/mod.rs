@@ -17,7 +17,7 @@ use launch_runner_core::supervision::Stdin;
 use self::config::{Config, Settings};
 use self::flags::Flags;
 use self::process::OncePerHost;
-use super::common::share_stdin;
+use super::common::{read_watching, share_stdin};
 use crate::flag_values::FlagValues;
 use crate::{Bind, Caller, Request, Slots, direct, nested};
 
@@ -34,7 +34,9 @@ pub fn adapt(request: &mut Request, caller: &Caller) -> Result<(), Error> {
     let typed = Flags::parse(&request.args.split_off(request.args.len() - arguments));
     request.dry_run |= typed.is_set("--dry_run");
     request.json |= typed.is_set("--json");
-    let words = typed.without(&["--dry_run", "--json"]);
+    request.warm |= typed.is_set("--warm");
+    read_watching(&typed, "--hang_timeout", &mut request.supervision)?;
+    let words = typed.without(&["--dry_run", "--json", "--progress", "--hang_timeout"]);
     request.args.extend_from_slice(&words);
     let flags = Flags::parse(&words);
     refuse_options(request, &flags)?;
@@ -90,6 +92,7 @@ fn refuse_options(request: &Request, flags: &Flags) -> Result<(), Error> {
         (request.mpi, "--mpi"),
         (request.bind != Bind::None, "--bind"),
         (request.store, "--store"),
+        (request.warm, "--warm"),
     ];
     match asked.iter().find(|(is_asked, _)| *is_asked) {
         Some((_, option)) => {

@@ -2,7 +2,7 @@
 //!
 //! Parsing stops at the script, and what follows keeps its bytes. Long flags take `-` or `_`, any
 //! unique prefix, and `--flag=value`. Short ones may be run together. Every grammar also has
-//! `--help`, `--dry-run` and `--json`.
+//! `--help`, and a few of `launch`'s own flags.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use launch_runner_core::Error;
 
+use super::common::read_watching;
 use crate::Request;
 use crate::flag_values::FlagValues;
 use crate::suggest::nearest;
@@ -63,9 +64,16 @@ static HELP: Flag = Flag::switch(&["--help", "-h"], "Print this help");
 
 /// The flags that we add to every dialect. They cannot be abbreviated, so that no abbreviation that
 /// the original accepts becomes ambiguous.
-static ADDED_FLAGS: [Flag; 2] = [
+static ADDED_FLAGS: [Flag; 5] = [
     Flag::switch(&["--dry-run"], "Print the plan and start nothing"),
     Flag::switch(&["--json"], "Print the dry run, or the final report, as JSON"),
+    Flag::switch(&["--warm"], "Import the script's libraries once, and fork the ranks"),
+    Flag::value(&["--progress"], "REGEX", "Lines that show progress; a group is the step"),
+    Flag::value(
+        &["--hang-timeout"],
+        "D|auto",
+        "Show stacks and stop after this long with no output, or no progress",
+    ),
 ];
 
 /// The flags of one command.
@@ -242,17 +250,19 @@ impl Arguments {
         })
     }
 
-    /// A request with the script's arguments, `--dry-run` and `--json`.
-    pub(crate) fn request(&self) -> Request {
+    /// A request with the script's arguments, and the flags that we add.
+    pub(crate) fn request(&self) -> Result<Request, Error> {
         let mut request = Request {
             args: self.rest.clone(),
             dry_run: self.is_set("--dry-run"),
             json: self.is_set("--json"),
+            warm: self.is_set("--warm"),
             ..Request::default()
         };
         // A dialect with its own flag for the grace period clears this when that flag is given.
         request.supervision.leave_kill_to_scheduler = true;
-        request
+        read_watching(self, "--hang-timeout", &mut request.supervision)?;
+        Ok(request)
     }
 
     /// Takes the value of a flag that was not given from a variable.

@@ -42,12 +42,12 @@ fn a_whole_name_beats_a_prefix_and_our_flags_take_no_prefix() {
     let read = parse(&["--launcher", "-1", "--launcher_args", "--mca a b", "--j", "x"]).unwrap();
     assert_eq!(read.text("--launcher"), Ok(Some("-1")));
     assert_eq!(read.text("--launcher_args"), Ok(Some("--mca a b")));
-    assert!(read.is_set("--join") && !read.request().json);
+    assert!(read.is_set("--join") && !read.request().unwrap().json);
 }
 
 #[test]
 fn only_a_separator_beside_the_script_is_dropped() {
-    let args = |words| parse(words).unwrap().request().args;
+    let args = |words| parse(words).unwrap().request().unwrap().args;
     assert_eq!(args(&["x.py", "--", "a", "--"]), ["a", "--"]);
     assert_eq!(args(&["--", "-x.py", "--", "a"]), ["--", "a"]);
 }
@@ -74,7 +74,7 @@ proptest! {
     fn what_follows_the_script_keeps_its_bytes(rest: Vec<Vec<u8>>) {
         let rest: Vec<_> = rest.into_iter().map(OsString::from_vec).collect();
         let words = [&["--".into(), "x.py".into()], rest.as_slice()].concat();
-        prop_assert_eq!(GRAMMAR.parse(&words).unwrap().request().args, rest);
+        prop_assert_eq!(GRAMMAR.parse(&words).unwrap().request().unwrap().args, rest);
     }
 
     #[test]

@@ -30,7 +30,7 @@ pub fn translate(args: &[OsString], caller: &Caller) -> Result<Translation, Erro
     if let Some(help) = flags.help() {
         return Ok(Translation::Print(help));
     }
-    let mut request = flags.request();
+    let mut request = flags.request()?;
     let module = flags.is_set("--module");
     let no_python = flags.is_set("--no_python");
     request.program = python_program(flags.script()?, module, no_python)?;

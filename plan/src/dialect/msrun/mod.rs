@@ -70,7 +70,7 @@ pub fn translate(args: &[OsString], caller: &Caller) -> Result<Translation, Erro
     if let Some(help) = flags.help() {
         return Ok(Translation::Print(help));
     }
-    let mut request = flags.request();
+    let mut request = flags.request()?;
     request.program = program(flags.script()?, caller);
     request.launcher = Some("local".to_owned());
     request.detach = !flags.parsed_with("--join", "True or False", parse_bool)?.unwrap_or(false);

@@ -33,7 +33,7 @@ pub fn translate(args: &[OsString], caller: &Caller) -> Result<Translation, Erro
     if let Some(help) = flags.help() {
         return Ok(Translation::Print(help));
     }
-    let mut request = flags.request();
+    let mut request = flags.request()?;
     request.program = if flags.is_set("--run-path") {
         Program::Script(flags.script()?)
     } else {
