@@ -5,7 +5,7 @@ use std::sync::Arc;
 use launch_cluster::discover::Source;
 use launch_runner_core::hostlist::is_loopback;
 use launch_runner_core::roster::Planner;
-use launch_runner_core::{Error, Job, Runner};
+use launch_runner_core::{Error, Job, Mpi, Runner};
 
 use crate::site::{Site, is_here};
 use crate::spec::{DRY_RUN_JOB_ID, JobSpec};
@@ -51,6 +51,9 @@ pub fn resolve(
     if request.direct {
         direct::refuse_supervision(&request)?;
     }
+    if request.supervision.without_mpi {
+        check_without_mpi(&request, &*runner)?;
+    }
     let mut job = Job::placed("launch", placement);
     job.launcher_args.clone_from(&request.launcher_args);
     job.ssh_port = request.ssh_port;
@@ -79,6 +82,19 @@ pub fn resolve(
     }
     let planner = planner::new(spec.clone(), planner::Grant::new(&request, caller, &spec.site));
     Ok(Resolved { runner, job, planner, spec, request })
+}
+
+/// Refuses what needs each rank to be a task of the MPI launcher.
+fn check_without_mpi(request: &Request, runner: &dyn Runner) -> Result<(), Error> {
+    // The option parser has refused `--mpi` itself, which leaves MLX's backend.
+    if request.mpi {
+        return Err(Error::usage("--no-mpi cannot be used here: the ranks call MPI_Init")
+            .hint("leave it out, or choose a backend for MLX other than mpi"));
+    }
+    if request.direct && runner.capabilities().mpi == Mpi::Always {
+        return Err(direct::unsupported("--no-mpi"));
+    }
+    Ok(())
 }
 
 fn find_hosts_and_runner(

@@ -6,7 +6,7 @@ use launch_runner_core::prelude::*;
 use launch_runner_core::redundant::{
     self, Redundant, is_rank_count, is_ranks_per_host, round_robin_keeps_order,
 };
-use launch_runner_core::{Script, mpi, options, shell, ssh};
+use launch_runner_core::{Script, Start, mpi, options, shell, ssh};
 
 /// Not `mpirun`: Intel's is a script, which does not forward signals.
 pub const PROGRAM: &str = "mpiexec";
@@ -104,7 +104,12 @@ impl Hydra {
         } else if job.ssh_port.is_some() {
             self.configure_ssh(&mut command, job)?;
         }
-        if !self.binding.iter().any(|name| asks_for(job, name)) {
+        // A site's variables bind one process to one rank's CPUs, and this one stands for a host.
+        let binds = |name: &&str| match job.start {
+            Start::PerHost => is_among_arguments(job, name),
+            _ => asks_for(job, name),
+        };
+        if !self.binding.iter().any(binds) {
             command = command.args(self.unbound);
         }
         if !is_given(&["-genvall", "-genvlist", "-genvnone", "-envall", "-envlist", "-envnone"]) {
@@ -158,8 +163,11 @@ pub fn validate(job: &Job, runner: &dyn Runner) -> Result<(), Error> {
 
 /// Whether the user has set a variable, perhaps with `-genv`, or given an option.
 pub fn asks_for(job: &Job, name: &str) -> bool {
-    options::variable(job, name).is_some()
-        || job.launcher_args.iter().any(|word| word.split('=').next() == Some(name))
+    options::variable(job, name).is_some() || is_among_arguments(job, name)
+}
+
+fn is_among_arguments(job: &Job, name: &str) -> bool {
+    job.launcher_args.iter().any(|word| word.split('=').next() == Some(name))
         || name.starts_with('-') && options::given(job, &[name]).is_some()
 }
 

@@ -106,6 +106,9 @@ impl RunOptions {
             request.warnings.push(format!("--python is not used: {name} is executed as it is"));
         }
         request.supervision.without_mpi = self.no_mpi;
+        if self.no_mpi && !self.direct {
+            refuse_launchers_binding(&request.launcher_args)?;
+        }
         request.supervision.join = self.join_settings(&request, caller)?;
         if let Some(node_rank) = self.node_rank {
             keep_own_host(&mut request, node_rank)?;
@@ -193,4 +196,22 @@ fn bind() -> impl TypedValueParser<Value = Bind> {
         "numa" => Bind::Numa,
         _ => Bind::None,
     })
+}
+
+/// An MPI launcher would bind a host's one agent, and all its ranks would share one rank's CPUs.
+fn refuse_launchers_binding(words: &[String]) -> Result<(), Error> {
+    let binds = |(at, word): &(usize, &String)| {
+        let next = || (word.as_str(), words.get(at + 1).map_or("", String::as_str));
+        let (name, value) = word.split_once('=').unwrap_or_else(next);
+        let is_binding =
+            ["bind-to", "binding", "I_MPI_PIN"].contains(&name.trim_start_matches('-'));
+        is_binding && !["none", "0", "off", "no", "disable"].contains(&value)
+    };
+    let Some((_, word)) = words.iter().enumerate().find(binds) else { return Ok(()) };
+    Err(Error::usage(format!(
+        "the launcher argument {} cannot be used with --no-mpi: it would bind all the ranks of a \
+         host as if they were one",
+        word.escape_debug()
+    ))
+    .hint("leave it out, and bind the ranks with --bind cores or --bind numa"))
 }

@@ -5,6 +5,8 @@
 //! adopt orphans, and whichever outlives the other ends the job's processes. The guardian also ends
 //! them if the worker stalls until its lease has run out.
 
+mod mpi_launcher;
+
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -42,6 +44,10 @@ pub enum ToGuardian {
 }
 
 pub fn run(options: &Options, gather: Gatherer) -> u8 {
+    if options.hides_mpi_launcher {
+        // SAFETY: `serve_if_asked` is called before any thread is started.
+        unsafe { mpi_launcher::hide() };
+    }
     fork(options, gather).unwrap_or_else(|error| fail(options, &error))
 }
 

@@ -15,6 +15,8 @@ pub struct Options {
     /// Present when the agent must connect to the head.
     pub head_key: Option<PublicKey>,
     pub head_addresses: Vec<SocketAddr>,
+    /// An MPI launcher has started this agent for all the ranks of its host.
+    pub hides_mpi_launcher: bool,
 }
 
 impl Options {
@@ -35,6 +37,7 @@ impl Options {
             "local" => self.local = value.parse().unwrap_or_default(),
             "key" => self.head_key = noise::key_from_hex(value),
             "head" => self.head_addresses.extend(value.parse::<SocketAddr>()),
+            "no-mpi" => self.hides_mpi_launcher = true,
             "portable" => os::force_portable(),
             "log" => os::diagnostics::init_agent_log(value),
             _ => {}

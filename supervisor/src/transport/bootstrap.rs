@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use launch_runner_core::shell::{AGENT_SCRIPT, SH, quote};
-use launch_runner_core::{Error, Input, Invocation, Job, Placement, Runner, Start};
+use launch_runner_core::{Error, Input, Invocation, Job, Mpi, Placement, Runner, Start};
 
 use crate::model::HostId;
 use crate::os::executable::Executable;
@@ -103,7 +103,9 @@ impl AgentJob {
         }
         let log = diagnostics::filter().map(|filter| format!("log={filter}"));
         let portable = (!os::native()).then(|| "portable".to_owned());
-        let arguments = arguments.iter().cloned().chain(log).chain(portable);
+        let is_mpi = self.runner.capabilities().mpi == Mpi::Always;
+        let no_mpi = (is_mpi && job.start == Start::PerHost).then(|| "no-mpi".to_owned());
+        let arguments = arguments.iter().cloned().chain(log).chain(portable).chain(no_mpi);
         if !self.wrap.is_empty() {
             return job.args(["-c", &self.search_script(), AGENT_SCRIPT]).args(arguments);
         }

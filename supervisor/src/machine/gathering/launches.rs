@@ -28,7 +28,9 @@ impl Gathering {
             if self.retry_hosts(world) && expects_hosts && world.pool.ready < size.max_hosts {
                 self.last_call = world.rules.last_call;
             }
-        } else if supply == Supply::Mpi || supply == Supply::Together && is_short {
+        } else if supply == Supply::Mpi
+            || supply == Supply::Together && (is_short || must_run_to_clear(&hosts, world))
+        {
             self.last_call = world.rules.last_call;
             self.launch(world, hosts);
         }
@@ -126,4 +128,12 @@ impl Gathering {
         self.launch(world, hosts);
         Gathered::NotYet
     }
+}
+
+/// Whether an MPI launcher must run again although spares are ready. Nothing else ends the
+/// processes of a killed agent, and their host can get a new agent in no other way.
+fn must_run_to_clear(hosts: &[HostId], world: &World) -> bool {
+    let can_be_reached =
+        |host: &HostId| world.pool[*host].state == HostState::Disconnected && hosts.contains(host);
+    world.rules.launcher_is_mpi && world.fence.hosts_to_clear().iter().any(can_be_reached)
 }
