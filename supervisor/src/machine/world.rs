@@ -30,6 +30,8 @@ pub struct World {
     pub is_suspended: bool,
     /// When this process last came out of a long stall, and how long that was.
     pub last_stall: Option<(Time, Duration)>,
+    /// The limit that applied when the ranks were last found to hang.
+    pub hang_limit: Option<Duration>,
 }
 
 impl World {
@@ -46,6 +48,7 @@ impl World {
             heartbeat_check_at: Time::ZERO,
             is_suspended: false,
             last_stall: None,
+            hang_limit: None,
         }
     }
 

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Attempt;
+
 /// Where the time went, in seconds. The parts add up to the whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,4 +21,28 @@ pub struct TimeAccount {
     pub waiting: f64,
     /// Steps that an earlier attempt had made already.
     pub repeating: f64,
+}
+
+impl TimeAccount {
+    /// All the parts together.
+    pub fn total(&self) -> f64 {
+        self.useful + self.starting + self.detecting + self.stopping + self.waiting + self.repeating
+    }
+
+    /// The share of the time that went into steps that were not repeated, if any time has passed.
+    pub fn goodput(&self) -> Option<f64> {
+        (self.total() > 0.0).then(|| self.useful / self.total())
+    }
+
+    /// The sum over those of `attempts` that have an account, if any has.
+    pub(crate) fn of<'a>(attempts: impl IntoIterator<Item = &'a Attempt>) -> Option<Self> {
+        attempts.into_iter().filter_map(|attempt| attempt.time).reduce(|one, other| Self {
+            useful: one.useful + other.useful,
+            starting: one.starting + other.starting,
+            detecting: one.detecting + other.detecting,
+            stopping: one.stopping + other.stopping,
+            waiting: one.waiting + other.waiting,
+            repeating: one.repeating + other.repeating,
+        })
+    }
 }

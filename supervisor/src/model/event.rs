@@ -6,7 +6,7 @@ use std::time::Duration;
 use launch_runner_core::Error;
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Exit, Outcome, Report, StackGroup};
+use super::{Attempt, Exit, Outcome, Reason, Report, StackGroup};
 
 /// Something that happened in a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +63,9 @@ pub enum Event {
         /// `grace` does not apply. They have until the scheduler that cancelled the job kills them.
         #[serde(default)]
         kill_left_to_scheduler: bool,
+        /// Who has cancelled the attempt. After [`Reason::Restart`] another follows.
+        #[serde(default)]
+        reason: Option<Reason>,
     },
     /// A host is lost, and the job does not depend on it.
     HostLost(Error),

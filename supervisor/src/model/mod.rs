@@ -15,7 +15,7 @@ pub use self::account::TimeAccount;
 pub use self::event::{Event, Stream};
 pub use self::ids::{AgentId, HostId, ProcessName};
 pub use self::report::{Attempt, Exit, Outcome, Reason, Report};
-pub use self::snapshot::Snapshot;
+pub use self::snapshot::{Phase, Snapshot};
 pub use self::stacks::StackGroup;
 pub use self::status::{LiveStatus, RankStatus};
 pub use crate::os::signal::Signal;

@@ -21,17 +21,28 @@ pub struct Report {
     /// Why a job that did not succeed has left restarts unused.
     #[serde(default)]
     pub not_restarted: Option<String>,
+    /// The share of the time that went into steps that were not repeated. Known only with a pattern
+    /// for progress.
+    #[serde(default)]
+    pub goodput: Option<f64>,
 }
 
 impl Report {
     pub(crate) fn new(job_id: &str, attempts: Vec<Attempt>) -> Self {
         let exit_code = attempts.last().map_or(0, |attempt| attempt.exit_code);
-        Self { version: 1, job_id: job_id.to_owned(), exit_code, attempts, not_restarted: None }
+        let goodput = TimeAccount::of(&attempts).and_then(|time| time.goodput());
+        let job_id = job_id.to_owned();
+        Self { version: 1, job_id, exit_code, attempts, not_restarted: None, goodput }
     }
 
     /// The report of a job that `error` kept from starting.
     pub(crate) fn from_error(job_id: &str, error: Error) -> Self {
         Self::new(job_id, vec![Attempt::from_error(error)])
+    }
+
+    /// Where the time of all attempts went. Known only with a pattern for progress.
+    pub fn time(&self) -> Option<TimeAccount> {
+        TimeAccount::of(&self.attempts)
     }
 
     /// What kept the job from running, if it was no process of the job.

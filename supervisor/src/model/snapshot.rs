@@ -20,6 +20,9 @@ pub struct Snapshot {
     /// The id of the job that this instance has joined.
     #[serde(skip)]
     pub joined_id: Option<String>,
+    /// The ranks that keep their peers waiting, in order.
+    #[serde(skip)]
+    pub slow: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -49,7 +52,12 @@ impl Snapshot {
             Event::Stopping { .. } => self.phase = Phase::Stopping,
             Event::Restarting(attempt) => {
                 self.phase = Phase::Starting;
+                self.slow.clear();
                 self.attempts.push(Attempt::clone(attempt));
+            }
+            Event::Slow(ranks) => {
+                self.slow.clone_from(ranks);
+                self.slow.sort_unstable();
             }
             Event::Joined(id) => self.joined_id = Some(id.clone()),
             Event::Logs(folder) => self.logs = Some(folder.clone()),

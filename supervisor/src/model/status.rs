@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, TimeAccount};
+use super::{Attempt, Phase, Snapshot, TimeAccount};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -18,21 +18,53 @@ pub struct LiveStatus {
     pub ranks: Vec<RankStatus>,
 }
 
-/// What is not known is `None`.
+impl LiveStatus {
+    /// Adds what the events say. They are all that a member of a joined job knows of the attempts.
+    pub(crate) fn complete(&mut self, snapshot: Snapshot) {
+        for rank in &mut self.ranks {
+            rank.slow = snapshot.slow.binary_search(&rank.rank).is_ok();
+        }
+        if !self.attempts.is_empty() || self.current.is_some() || self.time.is_some() {
+            return;
+        }
+        self.attempts = snapshot.attempts;
+        self.time = TimeAccount::of(&self.attempts);
+        self.goodput = self.time.and_then(|time| time.goodput());
+        if matches!(snapshot.phase, Phase::Running | Phase::Stopping) {
+            let number = self.attempts.last().map_or(0, |last| last.number.saturating_add(1));
+            self.current = Some(Attempt { number, ranks: snapshot.ranks, ..Attempt::default() });
+        }
+    }
+}
+
+/// One rank of a running job. What is not known is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct RankStatus {
+    /// Its number.
     pub rank: u32,
+    /// Its name, if it has one.
     pub role: Option<String>,
+    /// Its host.
     pub host: String,
+    /// Its exit code, once it has exited.
     pub exit_code: Option<u8>,
+    /// The last step that it has printed.
     pub step: Option<u64>,
+    /// Its recent rate. Where the pattern for progress has no group, each line is a step.
     pub steps_per_second: Option<f64>,
+    /// The CPU time of the rank and its descendants. One whole core is 100.
     pub cpu_percent: Option<f64>,
+    /// The resident memory of the rank and its descendants.
     pub rss_bytes: Option<u64>,
+    /// How fast that has grown in the last ten minutes.
     pub rss_bytes_per_minute: Option<i64>,
+    /// The mean use of the GPUs that it has opened.
     pub gpu_percent: Option<f64>,
+    /// The memory that it holds on them.
     pub gpu_memory_bytes: Option<u64>,
+    /// The time since it last wrote, even if its output is not shown.
     pub seconds_since_output: Option<f64>,
     /// It keeps its peers waiting at collectives.
     pub slow: bool,

@@ -35,6 +35,7 @@ impl Run {
 
     pub(super) fn advance_progress(&mut self, world: &mut World) {
         if self.progress_deadline(world).is_some_and(|at| world.now >= at) {
+            world.hang_limit = world.rules.hang_timeout;
             self.on_hang(world);
         }
     }

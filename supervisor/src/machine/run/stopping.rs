@@ -35,7 +35,7 @@ impl Run {
         self.evidence.attempt.exit_code = code;
         let grace = world.rules.grace;
         let kill_left_to_scheduler = self.is_kill_left_to_scheduler;
-        world.publish(Event::Stopping { outcome, grace, kill_left_to_scheduler });
+        world.publish(Event::Stopping { outcome, grace, kill_left_to_scheduler, reason: None });
         let reason = match outcome {
             Outcome::Failed | Outcome::HostLost => StopReason::Failure,
             Outcome::Succeeded => StopReason::Success,
