@@ -11,6 +11,7 @@ mod dial;
 mod disk;
 mod guardian;
 mod health;
+mod kernel;
 mod last_output;
 pub(crate) mod lease;
 mod network;

@@ -96,6 +96,7 @@ pub fn answer(message: &ToAgent, host: usize) -> Vec<FromAgent> {
         ToAgent::Stop { stage, .. } => {
             vec![FromAgent::Stopped { stage: *stage, result: StopResult::default() }]
         }
+        ToAgent::Measure => vec![FromAgent::Measured(Default::default())],
         ToAgent::GetStacks => vec![FromAgent::Stacks(Vec::new())],
         _ => Vec::new(),
     }

@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use launch_runner_core::hostlist::fold;
 
-use super::{Attempt, Exit, Outcome, Report};
+use super::{Attempt, Exit, Outcome, Reason, Report};
 use crate::os::signal;
+
+/// How the `problem` of a process begins when the kernel has confirmed a kill for memory.
+pub const OUT_OF_MEMORY: &str = "was killed for lack of memory";
 
 const GROUPS_SHOWN: usize = 8;
 /// Attempts that ended alike share a line when there are this many in a row.
@@ -48,7 +51,8 @@ impl Report {
 /// A line for each attempt, or for each run of attempts that ended alike.
 fn history(attempts: &[Attempt]) -> Vec<String> {
     let are_alike = |one: &Attempt, next: &Attempt| {
-        (one.outcome, one.exit_code, &one.error) == (next.outcome, next.exit_code, &next.error)
+        (one.outcome, one.exit_code, one.reason, &one.error)
+            == (next.outcome, next.exit_code, next.reason, &next.error)
     };
     let describe = |run: &[Attempt]| match run {
         [first, .., last] if run.len() >= FEWEST_FOLDED => {
@@ -86,6 +90,9 @@ impl Attempt {
         match (self.outcome, &self.culprit, &self.error) {
             (_, _, Some(error)) => error.message.lines().next().unwrap_or_default().to_owned(),
             (Outcome::Failed, Some(culprit), _) => culprit.to_string(),
+            (Outcome::Cancelled, ..) if self.reason == Some(Reason::Restart) => {
+                "stopped by launch restart".to_owned()
+            }
             (Outcome::Cancelled, ..) => {
                 format!("stopped by {}", signal::name(i32::from(self.exit_code) - 128))
             }
@@ -157,11 +164,17 @@ impl fmt::Display for Exit {
             (Some(rank), None) => write!(f, "rank {rank}")?,
             (None, name) => write!(f, "the {}", name.as_deref().unwrap_or("process"))?,
         }
-        write!(f, " on {} ", self.host)?;
+        write!(f, " on {} {}", self.host, self.fate())
+    }
+}
+
+impl Exit {
+    /// What became of it, worded to follow its name.
+    pub(crate) fn fate(&self) -> String {
         match (&self.problem, &self.signal) {
-            (Some(problem), _) => f.write_str(problem),
-            (None, Some(name)) => write!(f, "was killed by {name}{}", meaning(name)),
-            (None, None) => write!(f, "exited with code {}", self.code),
+            (Some(problem), _) => problem.clone(),
+            (None, Some(name)) => format!("was killed by {name}{}", meaning(name)),
+            (None, None) => format!("exited with code {}", self.code),
         }
     }
 }
@@ -188,6 +201,22 @@ pub fn seconds(time: Duration) -> humantime::FormattedDuration {
     let unit = if time < Duration::from_secs(2) { 100 } else { 1000 };
     let milliseconds = u64::try_from((time.as_millis() + unit / 2) / unit * unit);
     humantime::format_duration(Duration::from_millis(milliseconds.unwrap_or(u64::MAX)))
+}
+
+/// `512 MiB`, or `7.9 GiB`.
+pub fn size(bytes: u64) -> String {
+    match bytes >> 20 {
+        mib @ ..1024 => format!("{mib} MiB"),
+        mib => format!("{:.1} GiB", mib as f64 / 1024.0),
+    }
+}
+
+/// The first `most` characters of `text`, and `...` if there were more.
+pub fn cut(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
 }
 
 /// `rank 2`, or `ranks 0-1,3`.

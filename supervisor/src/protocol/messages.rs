@@ -190,6 +190,8 @@ pub enum FromAgent {
     Detail(String),
     /// The ranks' progress, or what they use of the host.
     Measured(Measurement),
+    /// A member's user has asked for the ranks to be restarted.
+    Restart,
 }
 
 impl ToAgent {
@@ -238,11 +240,13 @@ pub struct SchedulerSettings {
 /// Who sent a signal that stops the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SignalSender {
-    /// Ctrl-C, `launch stop`, or the program that embeds the supervisor.
+    /// Ctrl-C, or the program that embeds the supervisor.
     User,
     Scheduler,
     /// Any process, which may only be passing on a scheduler's signal.
     Unknown,
+    /// `launch stop`.
+    Stop,
 }
 
 /// Why processes are stopped, which decides how soon they are signalled.
