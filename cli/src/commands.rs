@@ -11,7 +11,7 @@ use launch_runner_core::Error;
 
 use crate::{
     caller, check, completions, configure, console, deploy, first_word, hosts, jobs, parse, run,
-    runners,
+    runners, status,
 };
 
 /// A subcommand whose arguments clap reads.
@@ -46,8 +46,15 @@ const SUBCOMMANDS: &[Subcommand] = &[
     subcommand!("hosts configure", configure::Args, configure::run, "Set up an MLX cluster"),
     subcommand!("check", check::Args, check::run, "Find the host that would break a job"),
     subcommand!("ps", jobs::PsArgs, jobs::ps, "List running and recent jobs"),
+    subcommand!("status", status::Args, status::run, "Show a job's attempts, and how its ranks do"),
     subcommand!("logs", jobs::LogsArgs, jobs::logs, "Print a job's output"),
     subcommand!("stacks", jobs::JobArgs, jobs::stacks, "Show where a job's ranks are"),
+    subcommand!(
+        "restart",
+        jobs::JobArgs,
+        jobs::restart,
+        "Start a job's ranks again, with today's code"
+    ),
     subcommand!("stop", jobs::StopArgs, jobs::stop, "Stop jobs"),
     subcommand!("deploy", deploy::Args, deploy::run, "Start the servers of a deploy file"),
     subcommand!(

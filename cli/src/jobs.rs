@@ -1,6 +1,7 @@
-//! `launch ps`, `logs`, `stacks` and `stop`.
+//! `launch ps`, `logs`, `stacks`, `restart` and `stop`.
 
 use std::cmp::Reverse;
+use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -8,13 +9,13 @@ use launch_plan::Caller;
 use launch_plan::options::{self, Ranks};
 use launch_runner_core::{Error, escape};
 use launch_supervisor::Supervision;
-use launch_supervisor::jobs::{Record, State, Store};
+use launch_supervisor::jobs::{Record, Selection, State, Store};
 
 use crate::console;
 
 /// How many jobs that have ended are listed without `--all`.
 const RECENT: usize = 10;
-/// How long `launch stop` waits before it says what for.
+/// How long a command waits for a job before it says what for.
 const NOTICE_DELAY: Duration = Duration::from_secs(3);
 
 /// The arguments of `launch ps`.
@@ -92,6 +93,15 @@ pub struct LogsArgs {
     /// Show only these ranks' output: 0,4-7
     #[arg(long, value_name = "RANKS", value_parser = options::ranks)]
     show: Option<Ranks>,
+    /// Show only this attempt's output; the first is 0
+    #[arg(long, value_name = "N")]
+    attempt: Option<u32>,
+    /// Show only the last N lines
+    #[arg(short = 'n', long, value_name = "N")]
+    tail: Option<u64>,
+    /// Begin each line with its time, in UTC
+    #[arg(short, long)]
+    timestamps: bool,
     #[command(flatten)]
     job: JobArgs,
 }
@@ -102,12 +112,40 @@ pub fn logs(args: LogsArgs, caller: &Caller) -> Result<u8, Error> {
     settings.show = args.show;
     settings.color = console::stdout_takes_color();
     let record = args.job.find(caller)?;
-    record.replay(&settings, args.follow)?;
+    let mut selection = Selection::default();
+    selection.follow = args.follow;
+    selection.attempt = args.attempt;
+    selection.tail = args.tail;
+    selection.timestamps = args.timestamps;
+    if let Some(number) = args.attempt.filter(|_| !args.follow || record.state().is_over()) {
+        check_attempt(&record, number)?;
+    }
+    if args.timestamps && record.lacks_times() {
+        console::warn("these logs have no times: an older release of launch wrote them");
+    }
+    record.replay(&settings, &selection)?;
+    if let Some(number) = args.attempt {
+        let attempt = record.attempts().into_iter().find(|attempt| attempt.number == number);
+        if let Some(summary) = attempt.and_then(|attempt| attempt.summary) {
+            console::note(format_args!("attempt {number}: {summary}"));
+        }
+    }
     record.gaps().iter().for_each(console::warn);
     Ok(0)
 }
 
-/// The one argument of `launch stacks`.
+fn check_attempt(record: &Record, number: u32) -> Result<(), Error> {
+    let Some(last) = record.attempts().last().map(|last| last.number) else { return Ok(()) };
+    // An attempt's first output is logged before its start is.
+    let has_output = |logs: &PathBuf| logs.join(format!("attempt-{number}")).exists();
+    if number <= last || record.logs.as_ref().is_some_and(has_output) {
+        return Ok(());
+    }
+    Err(Error::usage(format!("job {} has no attempt {number}", record.id))
+        .hint(format!("attempts count from 0, and its latest is {last}")))
+}
+
+/// The argument that names a job.
 #[derive(clap::Args, Debug)]
 pub struct JobArgs {
     /// A job's name, or the start of its id
@@ -115,19 +153,41 @@ pub struct JobArgs {
 }
 
 impl JobArgs {
-    fn find(&self, caller: &Caller) -> Result<Record, Error> {
+    /// The job's record.
+    pub fn find(&self, caller: &Caller) -> Result<Record, Error> {
         Store::of_user(&caller.env)?.find(&self.job)
     }
 }
 
 /// Runs `launch stacks`.
 pub fn stacks(args: JobArgs, caller: &Caller) -> Result<u8, Error> {
-    let groups = args.find(caller)?.stacks()?;
-    if groups.is_empty() {
+    let answer = args.find(caller)?.stacks()?;
+    if answer.stacks.is_empty() {
         console::note("no rank is running");
     }
-    console::print_escaped(groups.iter().map(|group| format!("{group}\n")).collect::<String>())
-        .map(|()| 0)
+    let groups = answer.stacks.iter().map(|group| format!("{group}\n"));
+    // It comes last, since the stacks may fill the screen.
+    let verdict = answer.verdict.map(|verdict| format!("verdict: {verdict}\n"));
+    console::print_escaped(groups.chain(verdict).collect::<String>()).map(|()| 0)
+}
+
+/// Runs `launch restart`.
+pub fn restart(args: JobArgs, caller: &Caller) -> Result<u8, Error> {
+    let record = args.find(caller)?;
+    let (id, (waiting, done)) = (record.id.clone(), mpsc::channel::<()>());
+    // Without this thread there is only no notice.
+    let _notice = std::thread::Builder::new().spawn(move || {
+        if done.recv_timeout(NOTICE_DELAY) == Err(RecvTimeoutError::Timeout) {
+            console::note(format_args!("waiting for {id} to restart"));
+        }
+    });
+    let attempt = record.restart()?;
+    drop(waiting);
+    console::note(format_args!(
+        "job {} has restarted: attempt {} runs on {}",
+        record.id, attempt.number, attempt.host_list
+    ));
+    Ok(0)
 }
 
 /// The arguments of `launch stop`.

@@ -17,6 +17,7 @@ mod parse;
 mod run;
 mod runners;
 mod runtime;
+mod status;
 mod supervise;
 
 use std::process::ExitCode;

@@ -107,6 +107,33 @@ fn logs_of_detached_jobs_are_replayed_byte_for_byte() {
 }
 
 #[test]
+fn logs_can_be_cut_to_an_attempt_and_a_tail_but_have_no_times() {
+    let home = Home::with_jobs();
+    let outcome = home.launch("logs --attempt 0 --tail 2 --timestamps --show 2 restarted");
+    let outcome = outcome.says("these logs have no times");
+    assert_eq!(outcome.stdout, "[node1:2] attempt 0: rank 2 has loss 0.25 (é)\n");
+}
+
+#[test]
+fn the_status_of_each_job_has_the_attempts_of_its_report() {
+    let home = Home::with_jobs();
+    for job in json(&home.printed("ps.json")).as_array().unwrap() {
+        let file = Path::new(job["logs"].as_str().unwrap()).join("report.json");
+        let report = json(&fs::read_to_string(file).unwrap());
+        let id = job["id"].as_str().unwrap();
+        let status = json(&home.launch(&format!("status --json {id}")).stdout);
+        let outcomes = |it: &Value| {
+            Vec::from_iter(
+                it["attempts"].as_array().unwrap().iter().map(|it| it["outcome"].clone()),
+            )
+        };
+        assert_eq!(outcomes(&status), outcomes(&report));
+        assert_eq!(status["exit_code"], job["exit_code"]);
+        assert!(home.launch(&format!("status {id}")).stdout.contains("ATTEMPT"));
+    }
+}
+
+#[test]
 fn logs_of_foreground_jobs_end_with_the_stored_report() {
     let home = Home::with_jobs();
     for job in ["hung", "refused"] {

@@ -1,5 +1,7 @@
 //! Runs a job under the supervisor.
 
+mod hook;
+mod metrics;
 mod reporter;
 mod when_ready;
 
@@ -13,6 +15,7 @@ use launch_runner_core::{Error, Job, Runner};
 use launch_supervisor::jobs::{self, Detached, Store, Terminal};
 use launch_supervisor::{Event, Report, Supervision, Supervisor};
 
+use self::hook::Hooks;
 pub use self::reporter::{Reporter, print_report};
 use self::when_ready::WhenReady;
 use crate::{caller, console, runtime};
@@ -57,6 +60,7 @@ fn run(
     mut terminal: Option<Terminal>,
 ) -> Result<u8, Error> {
     let caller = caller::current();
+    supervisor = metrics::add_to(supervisor, request)?;
     let program = match &request.program {
         Program::Script(it) | Program::Module(it) | Program::Executable(it) => it.to_string_lossy(),
         _ => "".into(),
@@ -84,6 +88,12 @@ fn run(
     if let Some(command) = WhenReady::new(request, supervisor.control(), detached_entry.clone()) {
         supervisor = supervisor.subscribe(move |event| command.on_event(&event));
     }
+    let mut hooks = None;
+    if let Some(commands) = request.on_event.clone() {
+        let (started, subscriber) =
+            Hooks::start(commands, supervisor.id(), request.name.as_deref())?;
+        (hooks, supervisor) = (Some(started), supervisor.subscribe(subscriber));
+    }
 
     let mut reporter = Reporter::new(request);
     let ending = Ending { request: request.clone(), is_printed: Arc::default() };
@@ -107,6 +117,9 @@ fn run(
     }
     let exit_code = report.exit_code;
     ending.print_if_stdout_is_blocked(report);
+    if let Some(hooks) = hooks {
+        hooks.finish();
+    }
     Ok(exit_code)
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use launch_plan::Request;
 use launch_runner_core::{Error, escape};
-use launch_supervisor::{Event, Outcome, Report};
+use launch_supervisor::{Event, Outcome, Reason, Report};
 
 use crate::console;
 
@@ -82,6 +82,15 @@ impl Reporter {
             }
             Event::Ready(Some(endpoint)) => (-1, format!("ready at {endpoint}")),
             Event::Exited(exit) => (1, exit.to_string()),
+            Event::Stopping { reason: Some(Reason::Restart), grace, .. } => {
+                let grace = humantime::format_duration(*grace);
+                (0, format!("restarting as asked: the ranks have {grace} to exit"))
+            }
+            Event::Restarting(attempt)
+                if attempt.reason == Some(Reason::Restart) && attempt.killed.is_empty() =>
+            {
+                return;
+            }
             Event::Stopping {
                 outcome: Outcome::Cancelled, kill_left_to_scheduler: true, ..
             } => (0, "stopping: the ranks have until the scheduler kills them".to_owned()),

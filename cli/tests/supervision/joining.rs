@@ -11,13 +11,13 @@ use crate::LAUNCH;
 use crate::site::{Site, words};
 
 /// Instances on this machine, which meet at a port of their own.
-struct Meeting {
-    site: Site,
+pub struct Meeting {
+    pub site: Site,
     address: String,
 }
 
 impl Meeting {
-    fn new() -> Self {
+    pub fn new() -> Self {
         // Below the ports that connections are given, and those that `launch` picks.
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let next =
@@ -27,19 +27,19 @@ impl Meeting {
         Self { site: Site::here(), address }
     }
 
-    fn command(&self, options: &str, script: &str) -> Command {
+    pub fn command(&self, options: &str, script: &str) -> Command {
         let mut launch =
             self.site.launch(&format!("--join {} --prefix '' {options}", self.address));
         launch.args(["sh", "-c", script]);
         launch
     }
 
-    fn start(&self, options: &str, script: &str) -> Running {
+    pub fn start(&self, options: &str, script: &str) -> Running {
         Running::start(&mut self.command(options, script))
     }
 
     /// Starts the first instance, and waits until it is the head.
-    fn lead(&self, command: &mut Command) -> Running {
+    pub fn lead(&self, command: &mut Command) -> Running {
         let head = Running::start(command);
         launch_fixtures::wait_until("the head", || {
             std::net::TcpStream::connect(&self.address).is_ok()

@@ -17,14 +17,14 @@ use crate::site::Site;
 
 const ROWS: u16 = 24;
 
-struct Terminal {
+pub struct Terminal {
     emulator: Arc<Mutex<vt100::Parser>>,
     device: OwnedFd,
     child: Child,
 }
 
 impl Terminal {
-    fn start(mut command: Command, columns: u16) -> Self {
+    pub fn start(mut command: Command, columns: u16) -> Self {
         let (mut ours, mut theirs) = (0, 0);
         // SAFETY: it writes two new descriptors, which nothing else owns.
         let (mut output, device) = unsafe {
@@ -50,7 +50,7 @@ impl Terminal {
         Self { emulator, device, child: command.spawn().unwrap() }
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         self.emulator.lock().unwrap().screen().contents()
     }
 
@@ -66,6 +66,10 @@ impl Terminal {
             }
             std::thread::sleep(Duration::from_millis(10));
         }
+    }
+
+    pub fn resize(&self, columns: u16) {
+        resize(&self.emulator, &self.device, columns);
     }
 
     fn signal(&self, signal: Signal) {

@@ -10,7 +10,7 @@ use launch_runner_core::Error;
 
 use super::heartbeat::{self, Substitute};
 use super::marks::{self, Marks};
-use super::{EXIT_CODE, FORMAT, MESSAGES, RECORD, Record, Store, socket};
+use super::{EXIT_CODE, FORMAT, MESSAGES, RECORD, Record, Store, attempts, socket};
 use crate::head::Control;
 use crate::model::{Event, Signal};
 use crate::os::{self, OrLog};
@@ -101,7 +101,7 @@ impl Entry {
             std::thread::sleep(heartbeat::INTERVAL);
             if !is_stopping && Marks::read(&self.folder).is_stop_requested {
                 is_stopping = true;
-                self.control.signal(Signal::Terminate);
+                self.control.stop(Signal::Terminate);
             }
             let record = self.record();
             if record.exit_code.is_some() {
@@ -138,8 +138,9 @@ impl Entry {
 
     /// A subscriber that keeps the record up to date.
     pub fn subscriber(&self) -> impl FnMut(Event) + Send + 'static {
-        let entry = self.clone();
+        let (entry, mut attempts) = (self.clone(), attempts::Writer::new(&self.folder));
         move |event| {
+            attempts.on_event(&event);
             if matches!(event, Event::Logs(_) | Event::Joined(_) | Event::Started { .. }) {
                 entry.save(None);
             }

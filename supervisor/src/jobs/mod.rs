@@ -5,6 +5,7 @@
 //! share only plain files, and go by the head's heartbeat. No process id is kept, so a stale record
 //! can never lead to an unrelated process.
 
+mod attempts;
 mod detach;
 mod entry;
 mod gaps;
@@ -14,7 +15,11 @@ mod named_pipe;
 mod record;
 mod replay;
 mod requests;
+mod restart;
 mod socket;
+mod stamps;
+mod status;
+mod tail;
 
 use std::cmp::Reverse;
 use std::ffi::OsStr;
@@ -25,9 +30,14 @@ use std::time::Duration;
 use launch_runner_core::Error;
 use launch_runner_core::env::Environment;
 
+pub use self::attempts::AttemptStatus;
 pub use self::detach::{Detached, Terminal, detach};
 pub use self::entry::Entry;
 pub use self::record::{Record, State};
+pub use self::replay::Selection;
+pub use self::requests::Stacks;
+pub use self::status::{Details, Status};
+pub use crate::model::RankStatus;
 use crate::os::{self, OrLog};
 
 const FORMAT: u32 = 1;

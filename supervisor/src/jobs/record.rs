@@ -76,6 +76,8 @@ pub enum State {
     Elsewhere,
     /// Its head was killed, or has stopped its heartbeat.
     Lost,
+    /// It waits in a scheduler's queue. Only its status tells this from `Starting`.
+    Queued,
 }
 
 impl State {

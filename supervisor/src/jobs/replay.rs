@@ -12,19 +12,41 @@ use launch_runner_core::supervision::Supervision;
 use launch_runner_core::{Error, escape};
 
 use super::heartbeat::Watch;
+use super::stamps::{self, Stamper, Times};
+use super::tail::{self, Tail};
 use super::{MESSAGES, POLL_INTERVAL, Record, State};
 use crate::os::OrLog;
-use crate::output::logs::{INCOMPLETE, INDEX, IndexEntry};
+use crate::output::logs::{INCOMPLETE, INDEX, IndexEntry, TIMES};
 use crate::output::{Chunk, OutputSource, Screen};
 
 /// No piece of output is longer than this, so an index that says so is damaged.
-const LONGEST_PIECE: u64 = 64 << 20;
+pub(super) const LONGEST_PIECE: u64 = 64 << 20;
 /// On NFS, a line of the index can reach another host this long before the output that it names.
 const WRITE_BACK_DELAY: Duration = Duration::from_secs(40);
+
+/// Which of a job's output to show, and how.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Selection {
+    /// Go on until the job has ended.
+    pub follow: bool,
+    /// Only this attempt's output, and none of the head's messages.
+    pub attempt: Option<u32>,
+    /// Only the last so many lines of what has been written so far.
+    pub tail: Option<u64>,
+    /// Begin each line with the time at which the head got it.
+    pub timestamps: bool,
+}
 
 struct Replay<'a> {
     folder: &'a Path,
     settings: &'a Supervision,
+    selection: &'a Selection,
+    tail: Tail,
+    times: Times,
+    stamper: Stamper,
+    /// The latest attempt that has had output shown.
+    attempt: Option<u32>,
     is_alone: bool,
     screen: Screen,
     sources: HashMap<String, Arc<OutputSource>>,
@@ -36,29 +58,39 @@ struct Replay<'a> {
 
 impl Record {
     /// Prints the job's output, with the ranks, labels and colour of `settings`, and then what
-    /// its head has printed. With `follow`, goes on until the job has ended.
-    pub fn replay(&self, settings: &Supervision, follow: bool) -> Result<(), Error> {
+    /// its head has printed.
+    pub fn replay(&self, settings: &Supervision, selection: &Selection) -> Result<(), Error> {
         let folder = self.logs.as_deref().filter(|it| it.is_dir()).ok_or_else(|| self.no_logs())?;
         let mut replay = Replay {
             folder,
             settings,
+            selection,
+            tail: Tail::default(),
+            times: Times::new(folder),
+            stamper: Stamper::default(),
+            attempt: None,
             is_alone: self.ranks == 1,
             screen: Screen::standard(),
             sources: HashMap::new(),
             index_offset: 0,
             missing_since: None,
         };
+        if let Some(lines) = selection.tail {
+            let tail = tail::find(folder, lines, |entry| replay.source_if_shown(entry).is_some());
+            replay.index_offset = tail.from;
+            replay.tail = tail;
+        }
         replay.screen.erase_bars_on_signals();
         let (mut watch, mut messages_offset) = (Watch::new(self.clone()), 0);
         loop {
-            let goes_on = follow && watch.goes_on();
+            let goes_on = selection.follow && watch.goes_on();
             replay.show_new_pieces(goes_on && watch.record.state() == State::Elsewhere);
             if replay.screen.take_failure().is_some() {
                 return Ok(());
             }
             replay.screen.show_what_is_due(Instant::now());
             let unread = read_at(&self.folder.join(MESSAGES), messages_offset, LONGEST_PIECE);
-            let unread = unread.unwrap_or_default();
+            let unread = unread.ok().filter(|_| selection.attempt.is_none()).unwrap_or_default();
             messages_offset += unread.len() as u64;
             if !goes_on {
                 replay.screen.finish_bars();
@@ -68,7 +100,9 @@ impl Record {
                 io::stderr().write_all(&unread).or_log("write to stderr");
             }
             if !goes_on {
-                if let Some(report) = self.unprinted_report() {
+                if let Some(report) =
+                    self.unprinted_report().filter(|_| selection.attempt.is_none())
+                {
                     writeln!(io::stderr(), "{report}").or_log("write to stderr");
                 }
                 return Ok(());
@@ -89,6 +123,11 @@ impl Record {
         (!is_printed && !text.is_empty()).then_some(text)
     }
 
+    /// Whether the logs have output, but no times for it.
+    pub fn lacks_times(&self) -> bool {
+        self.logs.as_ref().is_some_and(|it| it.join(INDEX).exists() && !it.join(TIMES).exists())
+    }
+
     fn no_logs(&self) -> Error {
         match &self.logs {
             Some(logs) => {
@@ -104,14 +143,14 @@ impl Record {
 }
 
 /// A file is opened anew for each read, since only then does NFS look for what other hosts wrote.
-fn open_at(path: &Path, offset: u64) -> io::Result<File> {
+pub(super) fn open_at(path: &Path, offset: u64) -> io::Result<File> {
     let mut file = File::open(path)?;
     file.seek(SeekFrom::Start(offset))?;
     Ok(file)
 }
 
 /// Up to `length` bytes, or as many as there are.
-fn read_at(path: &Path, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+pub(super) fn read_at(path: &Path, offset: u64, length: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(length.min(1 << 16) as usize);
     open_at(path, offset)?.take(length).read_to_end(&mut bytes)?;
     Ok(bytes)
@@ -132,7 +171,7 @@ impl Replay<'_> {
                 {
                     return;
                 }
-                self.screen.add(chunk);
+                self.show(chunk);
                 self.screen.show_what_is_due(Instant::now());
             }
             self.index_offset += line.len() as u64;
@@ -143,15 +182,56 @@ impl Replay<'_> {
         }
     }
 
+    fn show(&mut self, mut chunk: Chunk) {
+        let is_new_attempt = self.attempt < Some(chunk.source.attempt);
+        let needs_time = is_new_attempt || self.selection.timestamps;
+        let time = needs_time.then(|| self.times.at(self.index_offset)).flatten();
+        if is_new_attempt {
+            self.attempt = Some(chunk.source.attempt);
+            if let Some(time) = time {
+                self.mark(chunk.source.attempt, time);
+            }
+        }
+        if let Some(time) = time.filter(|_| self.selection.timestamps) {
+            chunk = self.stamper.stamp(chunk, time);
+        }
+        self.screen.add(chunk);
+    }
+
+    /// Says on stderr that the output of `attempt` follows, unless the job has had no other.
+    fn mark(&mut self, attempt: u32, time_ms: i64) {
+        let is_second = |entry: fs::DirEntry| {
+            entry
+                .file_name()
+                .to_str()
+                .is_some_and(|it| it.starts_with("attempt-") && it != "attempt-0")
+        };
+        if attempt > 0 || fs::read_dir(self.folder).into_iter().flatten().flatten().any(is_second) {
+            self.screen.finish_bars();
+            self.screen.end_open_line();
+            let time = stamps::format(time_ms);
+            writeln!(io::stderr(), "--- attempt {attempt}, from {time} ---")
+                .or_log("write to stderr");
+        }
+    }
+
     /// What is left of the piece that one line of the index names, and whether that is all of it.
     fn piece(&mut self, line: &str) -> Option<(Chunk, bool)> {
-        let IndexEntry { file, offset, length, stream, host } =
-            IndexEntry::parse(line).filter(|entry| entry.length <= LONGEST_PIECE)?;
-        let source = self.source(file, host).filter(|source| source.shows(stream))?;
+        let entry = IndexEntry::parse(line).filter(|entry| entry.length <= LONGEST_PIECE)?;
+        let source = self.source_if_shown(&entry)?;
+        let IndexEntry { file, offset, length, stream, .. } =
+            self.tail.cut(self.index_offset, entry)?;
         let bytes = read_at(&self.folder.join(file), offset, length).or_log("read a log");
         let bytes = bytes.unwrap_or_default();
         let is_whole = bytes.len() as u64 == length;
         Some((Chunk { source, stream, bytes, last: !is_whole, credit: None }, is_whole))
+    }
+
+    fn source_if_shown(&mut self, entry: &IndexEntry<'_>) -> Option<Arc<OutputSource>> {
+        if self.selection.attempt.is_some_and(|wanted| entry.attempt() != Some(wanted)) {
+            return None;
+        }
+        self.source(entry.file, entry.host).filter(|source| source.shows(entry.stream))
     }
 
     fn source(&mut self, file: &str, host: &str) -> Option<Arc<OutputSource>> {

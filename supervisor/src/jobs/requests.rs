@@ -1,20 +1,33 @@
-//! Asking a running job to stop, or for its stacks.
+//! Asking a running job to stop or to restart, or for its stacks.
 
 use std::io;
 use std::time::Duration;
 
 use launch_runner_core::Error;
+use serde::{Deserialize, Serialize};
 
 use super::heartbeat::Watch;
 use super::marks::{self, Marks};
 use super::socket::{Client, Reply, Request};
-use super::{POLL_INTERVAL, Record, State, named_pipe};
+use super::{AttemptStatus, POLL_INTERVAL, Record, State, named_pipe};
 use crate::model::StackGroup;
 use crate::os::OrLog;
 
 const STACKS_TIMEOUT: Duration = Duration::from_secs(60);
 /// A head that has not replied after this long is taken to be suspended.
 const REPLY_TIMEOUT: Duration = Duration::from_millis(250);
+/// A head that is only busy replies within this time.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Where a job's processes are.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stacks {
+    /// What the ranks' collectives say about that, in a sentence.
+    pub verdict: Option<String>,
+    /// The stacks, with the rarest first.
+    pub stacks: Vec<StackGroup>,
+}
 
 impl Record {
     /// Stops the job as SIGTERM would, and waits until it has ended. A suspended job is resumed.
@@ -57,19 +70,49 @@ impl Record {
         }
     }
 
-    /// Where the job's processes are, with the rarest stack first.
-    pub fn stacks(&self) -> Result<Vec<StackGroup>, Error> {
+    /// Stops the job's ranks, and waits until they have started again.
+    pub fn restart(&self) -> Result<AttemptStatus, Error> {
         if named_pipe::is_listening(&self.folder) {
-            return named_pipe::stacks(&self.folder, STACKS_TIMEOUT)
-                .map_err(|it| self.no_answer(&it));
+            return Err(self.cannot_restart());
         }
-        let client = Client::connect(&self.folder).or_log("connect to a job");
-        match client.ok_or_else(|| self.out_of_reach())?.request(&Request::Stacks, STACKS_TIMEOUT) {
-            Ok(Reply::Stacks(groups)) => Ok(groups),
+        let mut client = self.connect()?;
+        // A restart has no time limit, so a suspended head is found out first.
+        client.request(&Request::Status, BUSY_TIMEOUT).map_err(|it| self.no_answer(&it))?;
+        match client.request(&Request::Restart, Duration::MAX) {
+            Ok(Reply::Restarted(attempt)) => Ok(*attempt),
+            Ok(Reply::NotRestarted(why)) => {
+                Err(Error::cluster(format!("job {} has not restarted: {why}", self.id))
+                    .hint(format!("`launch status {}` shows its attempts", self.id)))
+            }
+            Ok(_) => Err(self.cannot_restart()),
+            Err(error) => Err(self.no_answer(&error)),
+        }
+    }
+
+    fn cannot_restart(&self) -> Error {
+        let id = &self.id;
+        Error::usage(format!("job {id} cannot restart: an older release of launch started it"))
+            .hint(format!("run `launch stop {id}`, and start it again"))
+    }
+
+    /// Where the job's processes are.
+    pub fn stacks(&self) -> Result<Stacks, Error> {
+        let without_verdict = |stacks| Stacks { verdict: None, stacks };
+        if named_pipe::is_listening(&self.folder) {
+            let stacks = named_pipe::stacks(&self.folder, STACKS_TIMEOUT);
+            return stacks.map(without_verdict).map_err(|it| self.no_answer(&it));
+        }
+        match self.connect()?.request(&Request::Stacks { verdict: true }, STACKS_TIMEOUT) {
+            Ok(Reply::Verdict(stacks)) => Ok(stacks),
+            Ok(Reply::Stacks(stacks)) => Ok(without_verdict(stacks)),
             Ok(_) => Err(Error::cluster(format!("job {} did not understand the request", self.id))
                 .hint("use the version of launch that started it")),
             Err(error) => Err(self.no_answer(&error)),
         }
+    }
+
+    fn connect(&self) -> Result<Client, Error> {
+        Client::connect(&self.folder).or_log("connect to a job").ok_or_else(|| self.out_of_reach())
     }
 
     fn out_of_reach(&self) -> Error {

@@ -13,6 +13,7 @@ use std::time::Duration;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 use serde::{Deserialize, Serialize};
 
+use super::{AttemptStatus, Details, Stacks, restart};
 use crate::head::Control;
 use crate::model::{Event, Signal, StackGroup};
 use crate::os::{self, OrLog};
@@ -27,7 +28,13 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 #[serde(tag = "request", rename_all = "snake_case")]
 pub enum Request {
     Status,
-    Stacks,
+    Details,
+    Stacks {
+        /// Asks for [`Reply::Verdict`]. A head that does not know this field ignores it.
+        #[serde(default)]
+        verdict: bool,
+    },
+    Restart,
     Stop,
 }
 
@@ -36,7 +43,11 @@ pub enum Request {
 pub enum Reply {
     /// The head's snapshot of the job.
     Status(serde_json::Value),
+    Details(Box<Details>),
     Stacks(Vec<StackGroup>),
+    Verdict(Stacks),
+    Restarted(Box<AttemptStatus>),
+    NotRestarted(String),
     /// The job has been told to stop. The connection closes when its head has exited.
     Stopping,
     Error(String),
@@ -83,19 +94,33 @@ fn answer_all(connection: &UnixStream, control: &Control) -> io::Result<()> {
 fn answer(request: Request, control: &Control) -> serde_json::Result<Reply> {
     Ok(match request {
         Request::Status => Reply::Status(serde_json::to_value(control.snapshot())?),
-        Request::Stacks => {
-            let events = control.subscribe();
-            control.stacks();
-            // The events end without an answer if the job does, and then no process is running.
-            let stacks =
-                |event| if let Event::Stacks(groups) = event { Some(groups) } else { None };
-            Reply::Stacks(events.into_iter().find_map(stacks).unwrap_or_default())
-        }
+        Request::Details => Reply::Details(Box::new(Details::of(control))),
+        Request::Stacks { verdict: false } => Reply::Stacks(stacks(control).stacks),
+        Request::Stacks { verdict: true } => Reply::Verdict(stacks(control)),
+        Request::Restart => match restart::restart(control) {
+            Ok(attempt) => Reply::Restarted(Box::new(attempt)),
+            Err(why) => Reply::NotRestarted(why),
+        },
         Request::Stop => {
-            control.signal(Signal::Terminate);
+            control.stop(Signal::Terminate);
             Reply::Stopping
         }
     })
+}
+
+fn stacks(control: &Control) -> Stacks {
+    let events = control.subscribe();
+    control.stacks();
+    let mut verdict = None;
+    for event in events {
+        match event {
+            Event::Verdict(sentence) => verdict = Some(sentence),
+            Event::Stacks(stacks) => return Stacks { verdict, stacks },
+            _ => {}
+        }
+    }
+    // The events end without an answer if the job does, and then no process is running.
+    Stacks::default()
 }
 
 fn write_line(mut connection: &UnixStream, value: &impl Serialize) -> io::Result<()> {

@@ -10,10 +10,13 @@ use rustix::process::{Resource, getrlimit};
 
 use super::OutputSource;
 use crate::model::{Report, Stream};
-use crate::os::OrLog;
+use crate::os::{self, OrLog};
 
 /// Lists the pieces of output as they came, one to a line: `FILE OFFSET LENGTH out|err HOST`.
 pub const INDEX: &str = "index";
+/// Says when the pieces came, in lines of `OFFSET MILLISECONDS`. A time holds from that offset of the
+/// index on. It is a file apart, so that the index stays as older releases read it.
+pub const TIMES: &str = "times";
 pub const REPORT: &str = "report.json";
 /// An empty file that says that some output could not be written. It needs no space on a full disk.
 pub const INCOMPLETE: &str = "incomplete";
@@ -30,6 +33,11 @@ pub struct IndexEntry<'a> {
 }
 
 impl<'a> IndexEntry<'a> {
+    /// The attempt that wrote it.
+    pub fn attempt(&self) -> Option<u32> {
+        self.file.strip_prefix("attempt-")?.split_once('/')?.0.parse().ok()
+    }
+
     /// Gives `None` for a line that is damaged.
     pub fn parse(line: &'a str) -> Option<Self> {
         let mut words = line.trim_end_matches('\n').splitn(5, ' ');
@@ -46,6 +54,8 @@ impl<'a> IndexEntry<'a> {
 pub struct Logs {
     pub folder: PathBuf,
     index: Log,
+    times: Log,
+    last_time_ms: i64,
     /// The logs of `attempt`, and any of an earlier one that has had late output.
     logs: HashMap<String, Log>,
     attempt: u32,
@@ -117,6 +127,8 @@ impl Logs {
             _ => Ok(Self {
                 folder,
                 index: Log { stays_open: true, ..Log::default() },
+                times: Log { stays_open: true, ..Log::default() },
+                last_time_ms: 0,
                 logs: HashMap::new(),
                 attempt: 0,
                 open_files: 0,
@@ -157,6 +169,7 @@ impl Logs {
             Log { stays_open, ..Log::default() }
         });
         let offset = log.append(&self.folder, &source.file, bytes)?;
+        self.note_time();
         let start = if self.is_index_torn { "\n" } else { "" };
         let stream = if stream == Stream::Stdout { "out" } else { "err" };
         let entry =
@@ -164,6 +177,15 @@ impl Logs {
         let written = self.index.append(&self.folder, INDEX, entry.as_bytes());
         self.is_index_torn = written.is_err();
         written.map(drop)
+    }
+
+    /// The time goes first, so that a reader who sees a line of the index also finds its time.
+    fn note_time(&mut self) {
+        let now = os::wall_clock_ms();
+        if !self.is_index_torn && std::mem::replace(&mut self.last_time_ms, now) != now {
+            let line = format!("{} {now}\n", self.index.length.unwrap_or(0));
+            self.times.append(&self.folder, TIMES, line.as_bytes()).or_log("write a piece's time");
+        }
     }
 
     fn warning(&mut self, error: io::Error) -> Option<String> {

@@ -70,6 +70,18 @@ impl OutputSource {
         }
     }
 
+    /// The same process with empty labels, for output that has its labels in it already.
+    pub fn without_labels(&self) -> Self {
+        Self {
+            rank: self.rank,
+            host: self.host.clone(),
+            attempt: self.attempt,
+            file: self.file.clone(),
+            labels: [Some(String::new()), Some(String::new())],
+            is_raw: false,
+        }
+    }
+
     pub fn shows(&self, stream: Stream) -> bool {
         self.labels[stream as usize].is_some()
     }
