@@ -13,7 +13,7 @@ use crate::machine::{FOREVER, Machine, Pool, Rules, Supply};
 use crate::os;
 use crate::os::executable::Executable;
 use crate::protocol::{
-    AgentSettings, JobSize, JoinRequest, LeaseTerms, MAX_WINDOW, MeasureSettings, SchedulerSettings,
+    AgentSettings, JobSize, JoinRequest, LeaseTerms, MAX_WINDOW, MeasureSettings, SchedulerSettings, scheduler_job,
 };
 use crate::transport::AgentJob;
 
@@ -84,7 +84,7 @@ impl JobConfig {
     }
 
     pub fn machine(&self, pool: Pool) -> Machine {
-        Machine::new(self.rules(), Arc::clone(&self.planner), pool)
+        Machine::new(self.rules(), Arc::clone(&self.planner), pool).in_scheduler_job(scheduler_job())
     }
 
     pub fn rules(&self) -> Rules {

@@ -41,11 +41,15 @@ impl Control {
     }
 
     /// Stops the ranks and starts them again on the same hosts. This uses none of the restarts.
-    pub fn restart(&self) {}
+    ///
+    /// While the ranks are stopping anyway, or have yet to start, it only ends a backoff.
+    pub fn restart(&self) {
+        self.send(MachineInput::Restart);
+    }
 
     /// Stops the job, as `launch stop` does.
     pub(crate) fn stop(&self, signal: Signal) {
-        self.signal(signal);
+        self.send(MachineInput::Signal(signal, SignalSender::Stop));
     }
 
     /// The attempts, and each rank's progress and resources. It may block for under a second.

@@ -29,6 +29,7 @@ pub use self::preflight::unless_stopped;
 pub use self::sync::SyncFolder;
 use crate::machine::{Command, Machine, MachineInput, Pool};
 use crate::model::Report;
+use crate::os;
 use crate::protocol::link::Sender;
 
 /// The agents of a job, as the head reaches them: those that it starts, or those that join it.
@@ -46,6 +47,7 @@ pub trait AgentSet {
 /// Runs a job to its end.
 pub async fn run(machine: &mut Machine, agents: &mut impl AgentSet, inbox: &mut Inbox) -> Report {
     inbox.restart_clock();
+    machine.set_wall_clock(os::wall_clock_ms());
     loop {
         while let Some(command) = machine.next_command() {
             tracing::trace!(kind = command.kind(), "command");
@@ -68,6 +70,7 @@ pub async fn run(machine: &mut Machine, agents: &mut impl AgentSet, inbox: &mut 
             Wakeup::Request(ControlRequest::Input(input)) | Wakeup::Other(input) => input,
             Wakeup::Deadline => MachineInput::Tick,
         };
+        machine.set_wall_clock(os::wall_clock_ms());
         if let Some(stall) = inbox.take_stall() {
             machine.handle(inbox.now(), MachineInput::Stalled(stall));
         }

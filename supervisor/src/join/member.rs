@@ -12,7 +12,7 @@ use super::search::Found;
 use crate::head::{AgentSet, ControlRequest, Inbox, JobConfig, LaunchedAgents, Wakeup, signals};
 use crate::machine::{Command, MachineInput, MemberCommand, MemberInput, MemberMachine, Purpose};
 use crate::model::Report;
-use crate::os::OrLog;
+use crate::os::{self, OrLog};
 
 pub type Searching = Pin<Box<dyn Future<Output = Result<Found, Error>> + Send>>;
 
@@ -61,6 +61,7 @@ pub async fn run(
             Wakeup::Other(input) => input,
             Wakeup::Deadline => MemberInput::Local(MachineInput::Tick),
         };
+        member.machine.set_wall_clock(os::wall_clock_ms());
         if let Some(stall) = inbox.take_stall() {
             member.machine.handle(inbox.now(), MemberInput::Local(MachineInput::Stalled(stall)));
         }

@@ -2,10 +2,13 @@
 //!
 //! An agent that is lost with processes holds the next attempt back until its host confirms that
 //! they are gone, or until its lease has surely run out. Nothing else counts: neither a closed
-//! connection nor a launcher's exit. `docs/fencing.md` has the argument.
+//! connection nor a launcher's exit. Where the lease is not strict, only a confirmation counts.
+//! `docs/fencing.md` has the argument.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+
+use launch_runner_core::Error;
 
 use super::host::HostState;
 use super::{Time, World};
@@ -159,6 +162,18 @@ impl World {
                 "{first}, of an earlier attempt, outlived SIGKILL"
             )));
         }
+    }
+
+    /// Why no attempt may start, although the wait for confirmations is over. A lease that is not
+    /// strict lets ranks run for as long as they need to save their work.
+    pub fn unfenced_error(&self) -> Option<Error> {
+        let is_unfenced = !self.rules.lease.is_strict && !self.fence.lost.is_empty();
+        (is_unfenced && self.now >= self.fenced_until()).then(|| {
+            let hosts: BTreeSet<_> = self.fence.lost.values().map(|it| it.host).collect();
+            let hosts = self.pool.names(hosts);
+            Error::cluster(format!("cannot restart: the old ranks may still be running on {hosts}"))
+                .hint("with --max-restarts, a lost host ends its ranks in time for a restart")
+        })
     }
 
     /// Until when lost agents hold the next attempt back, unless their hosts confirm sooner.

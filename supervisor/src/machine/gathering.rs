@@ -133,6 +133,10 @@ impl Gathering {
         }
     }
 
+    pub fn end_backoff(&mut self, now: Time) {
+        self.backoff_ends = self.backoff_ends.min(now);
+    }
+
     pub fn extend_deadline(&mut self, world: &World) {
         self.deadline = self.deadline.map(|_| world.now + world.rules.start_timeout);
     }
@@ -147,6 +151,9 @@ impl Gathering {
     pub fn advance(&mut self, world: &mut World) -> Gathered {
         if self.retry_at.is_some_and(|at| world.now >= at) {
             self.retry_hosts(world);
+        }
+        if let Some(error) = world.unfenced_error() {
+            return Gathered::Failed(error);
         }
         let is_late = self.deadline.is_some_and(|deadline| world.now >= deadline);
         if self.has_launch_failed(world) {

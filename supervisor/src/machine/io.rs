@@ -59,6 +59,8 @@ pub enum MachineInput {
     /// Nothing reads the head's stdout any more.
     OutputClosed,
     GetStacks,
+    /// The user wants the ranks stopped, and started again.
+    Restart,
 }
 
 /// Something that the machine wants done.

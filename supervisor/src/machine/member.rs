@@ -16,7 +16,7 @@ use launch_runner_core::Error;
 use launch_runner_core::roster::Planner;
 
 use super::world::World;
-use super::{Command, MachineInput, Pool, Rules, Supply, Time};
+use super::{Command, MachineInput, Pool, Rules, Supply, Time, cancellation};
 use crate::model::{AgentId, Attempt, Event, HostId, Outcome, Report, Signal};
 use crate::protocol::{FromAgent, SignalSender, StopReason, ToAgent};
 
@@ -139,6 +139,11 @@ impl MemberMachine {
             has_had_sigint: false,
             wait_notice_at: FIRST_WAIT_NOTICE,
         }
+    }
+
+    /// Gives the date of the next input, in milliseconds since 1970.
+    pub fn set_wall_clock(&mut self, milliseconds: i64) {
+        self.world.wall_clock_ms = Some(milliseconds);
     }
 
     pub fn pool(&self) -> &Pool {
@@ -272,12 +277,9 @@ impl MemberMachine {
                 self.wants_stacks = true;
                 self.world.send(&[AGENT], &ToAgent::GetStacks);
             }
-            MachineInput::Finish(code) => {
-                self.ask_to_leave(Outcome::Finished, code, FromAgent::Finished(code))
-            }
-            MachineInput::OutputClosed => {
-                self.ask_to_leave(Outcome::OutputClosed, 141, FromAgent::Finished(141));
-            }
+            MachineInput::Restart => self.send_to_head(FromAgent::Restart),
+            MachineInput::Finish(code) => self.finish(Outcome::Finished, code),
+            MachineInput::OutputClosed => self.finish(Outcome::OutputClosed, 141),
             MachineInput::Fatal(error) => self.on_own_error(error),
             MachineInput::Tick
             | MachineInput::SyncProgress
@@ -304,13 +306,16 @@ impl MemberMachine {
         if self.is_head_own {
             return self.pass_to_own_head(MachineInput::Signal(signal, sender));
         }
-        let message = FromAgent::Cancelled { signal, sender };
-        self.ask_to_leave(Outcome::Cancelled, signal.exit_code(), message);
+        self.ask_to_leave(cancellation(signal, sender), FromAgent::Cancelled { signal, sender });
+    }
+
+    fn finish(&mut self, outcome: Outcome, exit_code: u8) {
+        let ending = Attempt { outcome, exit_code, ..Attempt::default() };
+        self.ask_to_leave(ending, FromAgent::Finished(exit_code));
     }
 
     /// The head decides whether the job ends with this instance, or goes on without it.
-    fn ask_to_leave(&mut self, outcome: Outcome, exit_code: u8, message: FromAgent) {
-        let ending = Attempt { outcome, exit_code, ..Attempt::default() };
+    fn ask_to_leave(&mut self, ending: Attempt, message: FromAgent) {
         match self.phase {
             Phase::Preparing | Phase::Searching | Phase::Leaving(None) => self.leave_with(ending),
             _ => {
@@ -320,7 +325,8 @@ impl MemberMachine {
         }
     }
 
-    fn leave_with(&mut self, attempt: Attempt) {
+    fn leave_with(&mut self, mut attempt: Attempt) {
+        self.world.stamp(&mut attempt);
         self.leave(Some(Box::new(Report::new(&self.world.rules.job_id, vec![attempt]))));
     }
 

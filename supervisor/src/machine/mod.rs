@@ -42,7 +42,7 @@ pub use self::rules::{Rules, Supply};
 use self::run::Run;
 use self::verdict::Cause;
 use self::world::World;
-use crate::model::{AgentId, Attempt, Event, HostId, Outcome, Report, Signal};
+use crate::model::{AgentId, Attempt, Event, HostId, Outcome, Reason, Report, Signal};
 use crate::protocol::{FromAgent, SignalSender, ToAgent};
 
 /// The time since the job began.
@@ -92,6 +92,17 @@ impl Machine {
             time_limit: None,
             reconnect_at: None,
         }
+    }
+
+    /// Names the scheduler's job that this process runs in.
+    pub fn in_scheduler_job(mut self, id: Option<String>) -> Self {
+        self.world.scheduler_job = id;
+        self
+    }
+
+    /// Gives the date of the next input, in milliseconds since 1970.
+    pub fn set_wall_clock(&mut self, milliseconds: i64) {
+        self.world.wall_clock_ms = Some(milliseconds);
     }
 
     pub fn pool(&self) -> &Pool {
@@ -179,6 +190,7 @@ impl Machine {
             (MachineInput::OutputClosed, _) => self.end(Outcome::OutputClosed, 141),
             (MachineInput::GetStacks, Phase::Running(run)) => run.request_stacks(world),
             (MachineInput::GetStacks, _) => world.publish(Event::Stacks(Vec::new())),
+            (MachineInput::Restart, _) => self.on_restart_request(),
             (MachineInput::SyncProgress | MachineInput::Signal(..), _) => {}
         }
     }
@@ -201,6 +213,7 @@ impl Machine {
             FromAgent::Warning(warning) => world.publish(Event::Warning(warning)),
             FromAgent::Detail(detail) => world.publish(Event::Detail(detail)),
             FromAgent::Finished(code) => self.end(Outcome::Finished, code),
+            FromAgent::Restart => self.on_restart_request(),
             FromAgent::Cancelled { signal, sender } => self.on_agent_signal(host, signal, sender),
             FromAgent::Leaving(reason) => self.on_agent_leaving(host, reason),
             FromAgent::AgentLost(reason) => {
@@ -280,24 +293,30 @@ impl Machine {
                     run.set_kill_left_to_scheduler(true, &mut self.world);
                 }
                 // `scancel --signal` is followed by no kill, so the user must be able to force one.
-                SignalSender::User => run.set_kill_left_to_scheduler(false, &mut self.world),
+                SignalSender::User | SignalSender::Stop => {
+                    run.set_kill_left_to_scheduler(false, &mut self.world);
+                }
                 _ => {}
             }
         }
-        self.end(Outcome::Cancelled, signal.exit_code());
+        self.end_with(cancellation(signal, sender));
     }
 
     /// Ends the job, and not only the attempt. The first reason counts.
     fn end(&mut self, outcome: Outcome, exit_code: u8) {
         let error = verdict::time_limit_error(outcome, &self.world.rules);
-        let ending = Attempt { outcome, exit_code, error, ..Attempt::default() };
+        self.end_with(Attempt { outcome, exit_code, error, ..Attempt::default() });
+    }
+
+    fn end_with(&mut self, ending: Attempt) {
+        let outcome = ending.outcome;
         let ending = self.ending.get_or_insert(ending).clone();
         match &mut self.phase {
             Phase::Running(run) => {
                 if outcome != Outcome::Cancelled {
                     run.set_kill_left_to_scheduler(false, &mut self.world);
                 }
-                run.stop(ending.outcome, ending.exit_code, &mut self.world);
+                run.stop_for(ending.reason, ending.outcome, ending.exit_code, &mut self.world);
             }
             Phase::Gathering(_) => self.conclude(Some(ending)),
             Phase::Ended => {}
@@ -311,7 +330,10 @@ impl Machine {
     /// Ends the job, with `last` as its last attempt.
     fn conclude(&mut self, last: Option<Attempt>) {
         let number = self.attempts.len() as u32;
-        self.attempts.extend(last.map(|attempt| Attempt { number, ..attempt }));
+        if let Some(mut attempt) = last {
+            self.world.stamp(&mut attempt);
+            self.attempts.push(Attempt { number, ..attempt });
+        }
         self.pass_fence();
         self.phase = Phase::Ended;
         let not_restarted = self.why_not_restarted();
@@ -374,4 +396,15 @@ impl Machine {
         }
         true
     }
+}
+
+/// How a job ends that `sender` has stopped with `signal`.
+fn cancellation(signal: Signal, sender: SignalSender) -> Attempt {
+    let reason = Some(match sender {
+        SignalSender::Scheduler => Reason::Scheduler,
+        SignalSender::Stop => Reason::Stop,
+        SignalSender::User | SignalSender::Unknown => Reason::Signal,
+    });
+    let (outcome, exit_code) = (Outcome::Cancelled, signal.exit_code());
+    Attempt { outcome, exit_code, reason, ..Attempt::default() }
 }

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use launch_runner_core::Error;
+
 use super::gathering::Gathering;
 use super::host::HostState;
 use super::relaunch::STRONG_DOUBT;
 use super::verdict::Verdict;
 use super::{Machine, Phase};
-use crate::model::{Attempt, HostId, Outcome};
+use crate::model::{Attempt, HostId, Outcome, Reason};
 
 /// How often an elastic job that is running tries the hosts that it has lost.
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(5);
@@ -28,9 +30,22 @@ impl Machine {
         world.retry_hosts(|world, host| !world.pool[host].is_avoided(world.now));
     }
 
+    /// Has the next attempt start as soon as it can. One that is ending anyway keeps its outcome.
+    pub(super) fn on_restart_request(&mut self) {
+        self.backoff = Duration::ZERO;
+        match &mut self.phase {
+            Phase::Running(run) => run.stop_to_restart(&mut self.world),
+            Phase::Gathering(gathering) => gathering.end_backoff(self.world.now),
+            Phase::Ended => {}
+        }
+    }
+
     /// Decides what comes after an attempt on `hosts`.
     pub(super) fn after_attempt(&mut self, verdict: Verdict, hosts: Vec<HostId>) {
-        let Verdict { attempt, culprit_host, lost_hosts } = verdict;
+        let Verdict { mut attempt, culprit_host, lost_hosts } = verdict;
+        if attempt.outcome == Outcome::Cancelled {
+            attempt.reason = attempt.reason.or(self.ending.as_ref().and_then(|it| it.reason));
+        }
         if !self.claim_restart(&attempt) {
             return self.conclude(Some(attempt));
         }
@@ -66,6 +81,9 @@ impl Machine {
         }
         match Gathering::again(world, &attempt, hosts, backoff) {
             Some(gathering) => self.phase = Phase::Gathering(Box::new(gathering)),
+            None if is_deliberate(&attempt) => {
+                self.conclude(Some(Attempt::from_error(Error::cluster("too few hosts are left"))));
+            }
             None => self.conclude(None),
         }
     }
@@ -76,7 +94,7 @@ impl Machine {
         let can_shrink = rules.is_elastic() && self.world.pool.usable() >= rules.size.min_hosts;
         match attempt.outcome {
             _ if !attempt.survivors.is_empty() => false,
-            Outcome::Resized => true,
+            _ if is_deliberate(attempt) => true,
             _ if rules.no_restart_on.contains(&attempt.exit_code) => false,
             Outcome::HostLost if can_shrink => true,
             Outcome::HostLost | Outcome::Failed | Outcome::Hung
@@ -91,7 +109,7 @@ impl Machine {
 
     /// How long the attempt after this one waits.
     fn next_backoff(&mut self, attempt: &Attempt) -> Duration {
-        if attempt.outcome == Outcome::Resized {
+        if is_deliberate(attempt) {
             return Duration::ZERO;
         }
         if attempt.seconds >= HEALTHY_ATTEMPT.as_secs_f64() {
@@ -108,7 +126,7 @@ impl Machine {
         let code = last.exit_code;
         let reason = match last.outcome {
             Outcome::Succeeded | Outcome::Finished | Outcome::OutputClosed => return None,
-            Outcome::Cancelled => "the job was cancelled",
+            Outcome::Cancelled if !is_deliberate(last) => "the job was cancelled",
             Outcome::TimedOut => "--timeout limits all attempts together",
             _ if self.attempts.iter().any(|attempt| !attempt.survivors.is_empty()) => {
                 "a process of the last attempt could not be killed"
@@ -125,4 +143,9 @@ impl Machine {
         };
         Some(reason.to_owned())
     }
+}
+
+/// Whether `attempt` was stopped only so that another could start.
+fn is_deliberate(attempt: &Attempt) -> bool {
+    attempt.outcome == Outcome::Resized || attempt.reason == Some(Reason::Restart)
 }

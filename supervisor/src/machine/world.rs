@@ -11,7 +11,7 @@ use launch_runner_core::roster::Planner;
 use super::fence::Fence;
 use super::launcher::SharedLauncher;
 use super::{Command, Pool, Rules, Time};
-use crate::model::{AgentId, Event, HostId};
+use crate::model::{AgentId, Attempt, Event, HostId};
 use crate::protocol::{AgentIdentity, PreparedContext, ToAgent};
 
 pub struct World {
@@ -30,6 +30,10 @@ pub struct World {
     pub is_suspended: bool,
     /// When this process last came out of a long stall, and how long that was.
     pub last_stall: Option<(Time, Duration)>,
+    /// `now` in milliseconds since 1970. It is only recorded, and decides nothing.
+    pub wall_clock_ms: Option<i64>,
+    /// The id of the scheduler's job that this process runs in.
+    pub scheduler_job: Option<String>,
     /// The limit that applied when the ranks were last found to hang.
     pub hang_limit: Option<Duration>,
 }
@@ -48,8 +52,17 @@ impl World {
             heartbeat_check_at: Time::ZERO,
             is_suspended: false,
             last_stall: None,
+            wall_clock_ms: None,
+            scheduler_job: None,
             hang_limit: None,
         }
+    }
+
+    /// Records when and where `attempt` has ended. One that never ran also begins now.
+    pub fn stamp(&self, attempt: &mut Attempt) {
+        attempt.ended_ms = attempt.ended_ms.or(self.wall_clock_ms);
+        attempt.started_ms = attempt.started_ms.or(attempt.ended_ms);
+        attempt.scheduler_job = attempt.scheduler_job.take().or(self.scheduler_job.clone());
     }
 
     /// Sends `message` to those of `agents` that are connected.

@@ -7,11 +7,12 @@ use crate::protocol::Measurement;
 
 pub struct Progress {
     last_output_at: Time,
+    started_ms: Option<i64>,
 }
 
 impl Progress {
     pub fn new(world: &World) -> Self {
-        Self { last_output_at: world.now }
+        Self { last_output_at: world.now, started_ms: world.wall_clock_ms }
     }
 }
 
@@ -41,5 +42,8 @@ impl Run {
     }
 
     /// Called when the attempt is over.
-    pub(super) fn end_progress(&mut self, _attempt: &mut Attempt, _world: &mut World) {}
+    pub(super) fn end_progress(&mut self, attempt: &mut Attempt, world: &mut World) {
+        attempt.started_ms = self.progress.started_ms;
+        world.stamp(attempt);
+    }
 }

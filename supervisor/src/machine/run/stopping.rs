@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Pending, Run};
 use crate::machine::host::LauncherState;
 use crate::machine::{Supply, Time, World};
-use crate::model::{AgentId, Event, Outcome};
+use crate::model::{AgentId, Event, Outcome, Reason, Signal};
 use crate::protocol::{StopReason, StopResult, ToAgent};
 
 /// What an agent may need beyond the grace period, for a process that SIGKILL does not end.
@@ -28,14 +28,28 @@ pub struct Stopping {
 impl Run {
     /// Begins to stop the attempt, unless that has begun. The first reason counts.
     pub fn stop(&mut self, outcome: Outcome, code: u8, world: &mut World) {
+        self.stop_for(None, outcome, code, world);
+    }
+
+    /// Stops the attempt so that another can start. A failure that has come first still counts.
+    pub fn stop_to_restart(&mut self, world: &mut World) {
+        if self.delayed_stop.is_none() {
+            let code = Signal::Terminate.exit_code();
+            self.stop_for(Some(Reason::Restart), Outcome::Cancelled, code, world);
+        }
+    }
+
+    /// The same as [`stop`](Self::stop), where `reason` says who has cancelled the attempt.
+    pub fn stop_for(&mut self, reason: Option<Reason>, outcome: Outcome, code: u8, world: &mut World) {
         if self.is_stopping() {
             return;
         }
+        self.evidence.attempt.reason = reason;
         self.evidence.attempt.outcome = outcome;
         self.evidence.attempt.exit_code = code;
         let grace = world.rules.grace;
         let kill_left_to_scheduler = self.is_kill_left_to_scheduler;
-        world.publish(Event::Stopping { outcome, grace, kill_left_to_scheduler, reason: None });
+        world.publish(Event::Stopping { outcome, grace, kill_left_to_scheduler, reason });
         let reason = match outcome {
             Outcome::Failed | Outcome::HostLost => StopReason::Failure,
             Outcome::Succeeded => StopReason::Success,
