@@ -26,5 +26,6 @@ pub fn gather(
     facts.vendor = vendor;
     facts.devices = found.into_iter().map(Accelerator::into_device).collect();
     devices::release::answer(request, environment, &root, facts);
+    devices::usage::answer(request, environment, &root, facts);
     tpu::gather(request, environment, facts)
 }

@@ -14,6 +14,10 @@ use serde::{Deserialize, Serialize};
 pub const DEVICE_RELEASE: &str = "device_release";
 /// The note that says, in words, what has not been released. It is absent if all has been.
 pub const DEVICE_HELD: &str = "device_release.held";
+/// A [topic](FactRequest::topics): which processes use the devices. The note of this name has a line
+/// `PID,DEVICE,PERCENT,BYTES` for each process on each device. The percentage is that of the whole
+/// device, and the memory is the process's. What is not known is empty.
+pub const DEVICE_USE: &str = "device_use";
 
 /// The facts that cost something to gather, and so are gathered only on request.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

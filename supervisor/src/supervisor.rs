@@ -145,7 +145,7 @@ impl Supervisor {
         &self.config.id
     }
 
-    /// A handle for stopping the job, or asking for its stacks.
+    /// A handle for stopping or restarting the job, or asking for its stacks.
     pub fn control(&self) -> Control {
         self.inbox.control()
     }
@@ -250,8 +250,10 @@ async fn run_job(
     Ok((join::run(config, agent, inbox, console).await, Vec::new()))
 }
 
-/// Refuses a job that could not start: for want of an agent, or of a backend that can run it.
+/// Refuses a job that could not start: for its pattern, or for want of an agent or of a backend that
+/// can run it.
 async fn check(config: &JobConfig) -> Result<(), Error> {
+    config.measuring().pattern()?;
     if config.agent_program.is_none() {
         agent::check_own_executable()?;
     }

@@ -4,6 +4,7 @@ mod ascend;
 mod nvidia;
 pub(crate) mod release;
 mod scan;
+pub(crate) mod usage;
 
 use std::collections::HashMap;
 

@@ -107,6 +107,21 @@ pub(super) fn query(root: &Sysroot, args: &[&str], environment: &Environment) ->
     tool::output(program, args, environment).ok()
 }
 
+/// The table for the query `of_gpus`, and that of the processes, with each one's GPU, id and memory.
+/// Both questions are asked at once, since a restart waits for the answers.
+pub(super) fn query_with_processes(
+    root: &Sysroot,
+    of_gpus: &str,
+    environment: &Environment,
+) -> Option<(String, String)> {
+    let ask = |what| query(root, &[what, "--format=csv,noheader,nounits"], environment);
+    std::thread::scope(|scope| {
+        let processes = || ask("--query-compute-apps=gpu_uuid,pid,used_memory");
+        let processes = std::thread::Builder::new().spawn_scoped(scope, processes).ok()?;
+        ask(of_gpus).zip(processes.join().ok()?)
+    })
+}
+
 /// Reading this file can stall while the driver is busy, so only a request for the topology does.
 fn details(root: &Sysroot, address: &str) -> Option<Details> {
     let text = root.read(&format!("{DRIVER_GPUS}/{address}/information"))?;

@@ -34,7 +34,10 @@ pub(crate) fn answer(
     if !has_gpus || !request.topics.iter().any(|topic| topic == DEVICE_RELEASE) {
         return;
     }
-    let Some((gpus, processes)) = ask_driver(root, environment) else { return };
+    let query = "--query-gpu=uuid,index,memory.used";
+    let Some((gpus, processes)) = nvidia::query_with_processes(root, query, environment) else {
+        return;
+    };
     let ids: Vec<_> = facts.devices.iter().map(|device| device.id.as_str()).collect();
     let now = usages(&gpus, &processes, &ids, |pid| root.path(&format!("proc/{pid}")).exists());
     let before = facts.notes.get(DEVICE_RELEASE).and_then(|it| serde_json::from_str(it).ok());
@@ -43,16 +46,6 @@ pub(crate) fn answer(
         facts.notes.extend(held(&now, before.as_ref()).map(|it| (DEVICE_HELD.to_owned(), it)));
     }
     facts.notes.extend(serde_json::to_string(&now).map(|it| (DEVICE_RELEASE.to_owned(), it)));
-}
-
-/// Both questions are asked at once, since a restart waits for the answers.
-fn ask_driver(root: &Sysroot, environment: &Environment) -> Option<(String, String)> {
-    let ask = |query| nvidia::query(root, &[query, "--format=csv,noheader,nounits"], environment);
-    std::thread::scope(|scope| {
-        let processes = || ask("--query-compute-apps=gpu_uuid,pid,used_memory");
-        let processes = std::thread::Builder::new().spawn_scoped(scope, processes).ok()?;
-        ask("--query-gpu=uuid,index,memory.used").zip(processes.join().ok()?)
-    })
 }
 
 /// The usage of the GPUs that `ids` name, from the driver's two tables.

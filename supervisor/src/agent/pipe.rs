@@ -3,12 +3,15 @@
 //! The start of a line is held back briefly, in case the rest is about to come. If it does not,
 //! it is a prompt or a progress bar, and goes out as it is.
 
+mod steps;
+
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+pub use self::steps::StepFinder;
 use super::connection::is_transient;
 use super::disk;
 use crate::model::traceback;
@@ -44,6 +47,10 @@ pub struct Pipe {
     tail: Vec<u8>,
     /// When the last traceback began.
     pub traceback_at: Option<Instant>,
+    /// When the last bytes were read.
+    pub read_at: Option<Instant>,
+    /// Present for a rank, in a job with a pattern for progress.
+    pub steps: Option<StepFinder>,
 }
 
 impl Pipe {
@@ -63,6 +70,8 @@ impl Pipe {
             is_mid_line: false,
             tail: Vec::new(),
             traceback_at: None,
+            read_at: None,
+            steps: None,
         })
     }
 
@@ -74,14 +83,19 @@ impl Pipe {
     pub fn read(&mut self, buffer: &mut [u8], now: Instant) -> Option<Vec<u8>> {
         let bytes = match self.source.as_ref()?.read(buffer) {
             Err(error) if is_transient(&error) => return None,
-            Ok(0) => return Some(self.close()),
+            Ok(0) => {
+                self.steps.iter_mut().for_each(|steps| steps.end_line(now));
+                return Some(self.close());
+            }
             Err(error) => {
                 tracing::warn!(%error, "cannot read the output of a process");
                 return Some(self.close());
             }
             Ok(read) => &buffer[..read],
         };
+        self.read_at = Some(now);
         self.update_tail(bytes, now);
+        self.steps.iter_mut().for_each(|steps| steps.feed(bytes, now));
         for copy in &self.copies {
             let (copy, bytes) = (Arc::clone(copy), bytes.to_vec());
             disk::queue(bytes.len(), move || {

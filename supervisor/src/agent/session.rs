@@ -51,6 +51,7 @@ pub struct Session {
     setup_daemons: Vec<i32>,
     workload: Workload,
     starting: starting::StartState,
+    measuring: measuring::MeasureState,
     stop: Option<Stop>,
     kill: Kill,
     /// Somebody else has sent SIGTERM to every process of the attempt.
@@ -112,6 +113,7 @@ impl Session {
             setup_daemons: Vec::new(),
             workload: Workload::default(),
             starting: starting::StartState::default(),
+            measuring: measuring::MeasureState::default(),
             stop: None,
             kill: Kill::Now,
             all_have_had_sigterm: false,
@@ -154,6 +156,7 @@ impl Session {
     }
 
     fn flush_outbox(&mut self) {
+        self.report_progress(Instant::now());
         for message in self.workload.outbox.drain(..) {
             if let FromAgent::Output { process, bytes, .. } = &message {
                 self.credit -= bytes.len() as i64;
@@ -191,6 +194,7 @@ impl Session {
         let mut deadlines = vec![
             self.start_deadline(Instant::now()),
             self.signal_merger.deadline(),
+            self.progress_deadline(),
             super::disk::busy_until(),
         ];
         for (at, process) in self.workload.processes.iter().enumerate() {
@@ -253,6 +257,7 @@ impl Session {
                 Some(Ok(messages)) => {
                     self.lease.note_message(clock::since_boot());
                     for message in messages {
+                        self.prepare_measuring(&message);
                         self.on_message(message, now);
                     }
                 }
@@ -279,6 +284,7 @@ impl Session {
             self.workload.has_unsent_activity = false;
             self.send(FromAgent::Writing);
         }
+        self.run_measuring_timers(now);
         self.watch_start(now);
         if !self.is_stop_delayed_by_start(now) {
             self.continue_stopping(now);

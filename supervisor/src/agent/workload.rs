@@ -1,19 +1,25 @@
 //! The processes of one attempt on one agent: starting them by stage, and passing on their output
 //! and their exits.
 
+mod meter;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use launch_runner_core::Error;
 use launch_runner_core::process::{ProcessSpec, Role};
+use regex::bytes::Regex;
 use rustix::process::{Pid, WaitOptions, WaitStatus, wait, waitpid};
 
+use self::meter::Meter;
 use super::background::{BackgroundTasks, TaskResult};
+use super::kernel::KernelWatch;
+use super::pipe::StepFinder;
 use super::process::Process;
 use super::starter::{StartedStage, Starter};
 use super::{disk, health, stdin};
 use crate::model::{ProcessName, Stream, traceback};
-use crate::protocol::{FromAgent, StdinPlan};
+use crate::protocol::{Advance, FromAgent, StdinPlan};
 
 pub const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 /// A pipe holds no more than this many reads' worth, unless a descendant keeps filling it.
@@ -30,8 +36,14 @@ pub struct Workload {
     pub outbox: Vec<FromAgent>,
     /// Whether anything was read that the head will not see.
     pub has_unsent_activity: bool,
+    /// A line of a rank that matches this is progress.
+    pub pattern: Option<Regex>,
+    /// The progress that the head has not been told of, and when the last of it was made.
+    pub unsent_progress: Option<(Instant, Advance)>,
     pub watches_for_mpi_abort: bool,
     pub starter: Starter,
+    pub meter: Meter,
+    kernel: KernelWatch,
     has_started_a_stage: bool,
     /// The processes of later stages, each with its place in the plan.
     waiting: Vec<(u32, ProcessSpec)>,
@@ -56,6 +68,7 @@ impl Workload {
         self.names = processes.iter().map(name).collect();
         self.waiting = (0..).zip(processes).collect();
         self.stdin = stdin;
+        self.kernel = KernelWatch::begin();
     }
 
     /// The processes of every stage up to `stage` that have not been started.
@@ -71,7 +84,10 @@ impl Workload {
         background: &mut BackgroundTasks,
     ) -> Result<(), Error> {
         let mut checks = Vec::new();
-        for (process, check) in stage.processes {
+        for (mut process, check) in stage.processes {
+            for pipe in process.pipes.iter_mut().filter(|_| process.name.rank.is_some()) {
+                pipe.steps = self.pattern.clone().map(StepFinder::new);
+            }
             let wanted = process.pending_health_check.as_ref().map(Arc::downgrade);
             checks.extend(check.zip(wanted).map(|check| (process.pid, check)));
             self.processes.push(process);
@@ -166,7 +182,8 @@ impl Workload {
         let process = &mut self.processes[at];
         process.is_running = false;
         process.was_killed = status.signaled();
-        let ended = process.exit(status, now);
+        let mut ended = process.exit(status, now);
+        self.kernel.explain(&mut ended, process.pid, self.meter.last_size(process.pid));
         tracing::debug!(process.pid, code = ended.exit.code, "a process has exited");
         let succeeded = !ended.is_failure && !ended.was_stopped && process.role == Role::Worker;
         self.outbox.push(FromAgent::Exited(Box::new(ended)));
@@ -183,6 +200,10 @@ impl Workload {
         let source = &mut self.processes[at].pipes[pipe];
         let Some(bytes) = source.read(buffer, now) else { return false };
         self.has_unsent_activity |= bytes.is_empty() && source.descriptor().is_some();
+        if let Some(new) = source.steps.as_mut().and_then(StepFinder::take_advance) {
+            let all = self.unsent_progress.map_or(new, |(_, earlier)| earlier.and(new));
+            self.unsent_progress = Some((now, all));
+        }
         self.outbox.extend(source.take_warnings(false).into_iter().map(FromAgent::Warning));
         self.send_output(at, pipe, bytes);
         if self.watches_for_mpi_abort && STREAMS[pipe] == Stream::Stderr {
@@ -245,8 +266,9 @@ impl Workload {
         disk::flush(COPIES_TIMEOUT);
         let pipes = self.processes.iter_mut().flat_map(|process| &mut process.pipes);
         self.outbox.extend(pipes.flat_map(|it| it.take_warnings(true)).map(FromAgent::Warning));
-        let Self { outbox, names, starter, processes, .. } = std::mem::take(self);
+        let Self { outbox, names, starter, processes, pattern, unsent_progress, .. } =
+            std::mem::take(self);
         starter.finish(processes);
-        *self = Self { outbox, names, ..Self::default() };
+        *self = Self { outbox, names, pattern, unsent_progress, ..Self::default() };
     }
 }

@@ -13,7 +13,8 @@ use crate::machine::{FOREVER, Machine, Pool, Rules, Supply};
 use crate::os;
 use crate::os::executable::Executable;
 use crate::protocol::{
-    AgentSettings, JobSize, JoinRequest, LeaseTerms, MAX_WINDOW, MeasureSettings, SchedulerSettings, scheduler_job,
+    AgentSettings, JobSize, JoinRequest, LeaseTerms, MAX_WINDOW, MeasureSettings,
+    SchedulerSettings, scheduler_job,
 };
 use crate::transport::AgentJob;
 
@@ -84,7 +85,8 @@ impl JobConfig {
     }
 
     pub fn machine(&self, pool: Pool) -> Machine {
-        Machine::new(self.rules(), Arc::clone(&self.planner), pool).in_scheduler_job(scheduler_job())
+        Machine::new(self.rules(), Arc::clone(&self.planner), pool)
+            .in_scheduler_job(scheduler_job())
     }
 
     pub fn rules(&self) -> Rules {
@@ -203,7 +205,11 @@ impl JobConfig {
             }),
             uses_mpi: self.start() != Start::PerHost,
             stack_hook: settings.stack_hook || self.is_watched(),
-            measuring: MeasureSettings { progress: settings.progress.clone() },
+            measuring: self.measuring(),
         }
+    }
+
+    pub fn measuring(&self) -> MeasureSettings {
+        MeasureSettings { progress: self.settings.progress.clone() }
     }
 }

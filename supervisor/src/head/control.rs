@@ -1,6 +1,7 @@
 //! The caller's handle on a running job.
 
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 
@@ -9,6 +10,9 @@ use crate::machine::MachineInput;
 use crate::model::{Event, LiveStatus, Signal, Snapshot};
 use crate::os::OrLog;
 use crate::protocol::SignalSender;
+
+/// How long a head that is busy may take to give its status. Then the events so far have to do.
+const STATUS_TIMEOUT: Duration = Duration::from_millis(900);
 
 /// A handle on a running job. It can be cloned, and used from any thread.
 #[derive(Clone, Debug)]
@@ -22,6 +26,27 @@ pub enum ControlRequest {
     Input(MachineInput),
     /// Ctrl-Z.
     Suspend,
+    Status(Sender<LiveStatus>),
+}
+
+/// The callers that are waiting for the job's status.
+#[derive(Default)]
+pub struct StatusCallers(Vec<Sender<LiveStatus>>);
+
+impl StatusCallers {
+    /// Gives the input that has the machine find the answer.
+    pub fn add(&mut self, caller: Sender<LiveStatus>) -> MachineInput {
+        self.0.push(caller);
+        MachineInput::GetStatus
+    }
+
+    pub fn answer(&mut self, status: Option<LiveStatus>) {
+        let Some(status) = status else { return };
+        let copies = std::iter::repeat_n(status, self.0.len());
+        for (caller, status) in self.0.drain(..).zip(copies) {
+            caller.send(status).or_log("give the status to a caller that has stopped waiting");
+        }
+    }
 }
 
 impl Control {
@@ -54,7 +79,11 @@ impl Control {
 
     /// The attempts, and each rank's progress and resources. It may block for under a second.
     pub(crate) fn status(&self) -> LiveStatus {
-        LiveStatus::default()
+        let (caller, answer) = channel();
+        self.request(ControlRequest::Status(caller));
+        let mut status = answer.recv_timeout(STATUS_TIMEOUT).unwrap_or_default();
+        status.complete(self.snapshot());
+        status
     }
 
     /// The state of the job, after every event that has been published so far.

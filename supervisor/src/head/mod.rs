@@ -22,7 +22,7 @@ use launch_runner_core::Error;
 pub use self::agents::LaunchedAgents;
 pub use self::config::JobConfig;
 pub use self::console::Console;
-pub use self::control::{Control, ControlRequest};
+pub use self::control::{Control, ControlRequest, StatusCallers};
 pub use self::events::{Subscriber, Subscribers};
 pub use self::inbox::{Inbox, Wakeup};
 pub use self::preflight::unless_stopped;
@@ -48,6 +48,7 @@ pub trait AgentSet {
 pub async fn run(machine: &mut Machine, agents: &mut impl AgentSet, inbox: &mut Inbox) -> Report {
     inbox.restart_clock();
     machine.set_wall_clock(os::wall_clock_ms());
+    let mut callers = StatusCallers::default();
     loop {
         while let Some(command) = machine.next_command() {
             tracing::trace!(kind = command.kind(), "command");
@@ -62,12 +63,14 @@ pub async fn run(machine: &mut Machine, agents: &mut impl AgentSet, inbox: &mut 
                 return report;
             }
         }
+        callers.answer(machine.take_status());
         let input = match inbox.next(machine.deadline(), agents.next_input()).await {
             Wakeup::Request(ControlRequest::Suspend) => {
                 signals::suspend(agents.links()).await;
                 continue;
             }
             Wakeup::Request(ControlRequest::Input(input)) | Wakeup::Other(input) => input,
+            Wakeup::Request(ControlRequest::Status(caller)) => callers.add(caller),
             Wakeup::Deadline => MachineInput::Tick,
         };
         machine.set_wall_clock(os::wall_clock_ms());

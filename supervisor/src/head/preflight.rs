@@ -31,6 +31,8 @@ pub async fn unless_stopped<T>(
                 }
             }
             Wakeup::Request(ControlRequest::Suspend) => signals::suspend(Vec::new()).await,
+            // The caller answers from the events so far.
+            Wakeup::Request(ControlRequest::Status(_)) => {}
             Wakeup::Request(ControlRequest::Input(input)) => {
                 let stops = stops_the_job(&input);
                 inputs.push(input);

@@ -9,9 +9,9 @@ use tokio::time::timeout;
 
 use super::*;
 use crate::agent::simulation::answer;
-use crate::model::{Event, Exit, Outcome, Signal};
+use crate::model::{Event, Exit, Outcome, RankStatus, Signal};
 use crate::planner::DefaultPlanner;
-use crate::protocol::{FromAgent, Hello, ProcessExit, ToAgent};
+use crate::protocol::{FromAgent, Hello, Measurement, ProcessExit, ToAgent};
 use crate::transport::memory::{AgentEnd, Memory};
 
 /// What an agent does after it has answered the start of an attempt.
@@ -27,7 +27,7 @@ enum Behaviour {
 /// Runs an agent. `behaviour` takes its host, and how many attempts it has run before.
 async fn agent(mut end: AgentEnd, behaviour: fn(usize, u32) -> Behaviour) {
     end.sender.send(&Hello::now(Default::default()));
-    let mut attempts = 0;
+    let (mut attempts, mut ranks) = (0, Vec::new());
     loop {
         let message = match timeout(Duration::from_secs(1), end.receiver.receive()).await {
             Ok(Ok(message)) => message,
@@ -37,10 +37,17 @@ async fn agent(mut end: AgentEnd, behaviour: fn(usize, u32) -> Behaviour) {
                 continue;
             }
         };
+        if message == ToAgent::Measure {
+            let ranks = Some(ranks.clone());
+            end.sender.send(&FromAgent::Measured(Measurement { ranks, ..Measurement::default() }));
+            continue;
+        }
         for reply in answer(&message, end.host.0) {
             end.sender.send(&reply);
         }
         let ToAgent::Start(work) = message else { continue };
+        let status = |rank| RankStatus { rank, step: Some(rank.into()), ..RankStatus::default() };
+        ranks = work.plan.processes.iter().filter_map(|it| it.rank.map(status)).collect();
         match behaviour(end.host.0, attempts) {
             Behaviour::KeepRunning => {}
             Behaviour::Succeed => end.sender.send(&FromAgent::Succeeded),
@@ -173,4 +180,27 @@ async fn a_subscriber_that_panics_ends_the_job() {
     let subscriber: Subscriber = Box::new(|_| panic!("as the test wants"));
     let report = job.run(|_, _| Behaviour::KeepRunning, vec![subscriber], drop).await;
     assert!(report.message().contains("has panicked"), "{report}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_status_of_4096_hosts_comes_although_one_is_silent_and_is_no_event() {
+    let job = TestJob::new(4096, Supervision::default());
+    let (control, (caller, answer)) = (job.inbox.control(), mpsc::channel());
+    let behaviour =
+        |host, _| if host == 9 { Behaviour::FallSilent } else { Behaviour::KeepRunning };
+    let asking = async {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let events = control.subscribe();
+        control.request(ControlRequest::Status(caller));
+        tokio::time::sleep(Duration::from_millis(700)).await;
+        assert_eq!(events.try_iter().collect::<Vec<_>>(), []);
+        answer.try_recv().unwrap()
+    };
+    let status = tokio::select! {
+        report = job.run(behaviour, Vec::new(), drop) => panic!("{report}"),
+        status = asking => status,
+    };
+    let unknown = status.ranks.iter().filter(|it| it.step != Some(it.rank.into()));
+    let unknown: Vec<_> = unknown.map(|it| (it.rank, it.host.as_str())).collect();
+    assert_eq!((status.ranks.len(), unknown), (8192, vec![(18, "n9"), (19, "n9")]));
 }

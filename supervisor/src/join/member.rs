@@ -9,7 +9,9 @@ use launch_runner_core::Error;
 use super::coordinator::OwnHead;
 use super::handshake::Connection;
 use super::search::Found;
-use crate::head::{AgentSet, ControlRequest, Inbox, JobConfig, LaunchedAgents, Wakeup, signals};
+use crate::head::{
+    AgentSet, ControlRequest, Inbox, JobConfig, LaunchedAgents, StatusCallers, Wakeup, signals,
+};
 use crate::machine::{Command, MachineInput, MemberCommand, MemberInput, MemberMachine, Purpose};
 use crate::model::Report;
 use crate::os::{self, OrLog};
@@ -42,6 +44,7 @@ pub async fn run(
         MemberMachine::new(config.rules(), planner, config.pool(), config.settings.under_scheduler);
     let mut member = Member { find_head, machine, agent, uplink: Uplink::None, own_head: None };
     inbox.restart_clock();
+    let mut callers = StatusCallers::default();
     loop {
         while let Some(command) = member.machine.next_command() {
             match member.execute(command).await {
@@ -52,12 +55,20 @@ pub async fn run(
                     .handle(inbox.now(), MemberInput::Local(MachineInput::Fatal(error))),
             }
         }
+        callers.answer(member.machine.take_status());
         let input = match inbox.next(member.machine.deadline(), member.next_input()).await {
             Wakeup::Request(ControlRequest::Suspend) => {
                 member.suspend().await;
                 continue;
             }
             Wakeup::Request(ControlRequest::Input(input)) => MemberInput::Local(input),
+            Wakeup::Request(ControlRequest::Status(caller)) => match &member.own_head {
+                Some(head) => {
+                    head.control.request(ControlRequest::Status(caller));
+                    continue;
+                }
+                None => MemberInput::Local(callers.add(caller)),
+            },
             Wakeup::Other(input) => input,
             Wakeup::Deadline => MemberInput::Local(MachineInput::Tick),
         };

@@ -121,6 +121,7 @@ impl Gathering {
     }
 
     pub fn set_queued(&mut self, is_queued: bool, world: &mut World) {
+        world.history.set_queued(is_queued, world.now);
         if !is_queued {
             // A restart may queue many times, and must still come to an end.
             let left = if self.is_first() { world.rules.start_timeout } else { self.time_left };

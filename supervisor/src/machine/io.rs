@@ -59,6 +59,8 @@ pub enum MachineInput {
     /// Nothing reads the head's stdout any more.
     OutputClosed,
     GetStacks,
+    /// The machine's `take_status` has the answer within a second.
+    GetStatus,
     /// The user wants the ranks stopped, and started again.
     Restart,
 }

@@ -15,10 +15,11 @@ use std::time::Duration;
 use launch_runner_core::Error;
 use launch_runner_core::roster::Planner;
 
+use super::status::RankTable;
 use super::world::World;
 use super::{Command, MachineInput, Pool, Rules, Supply, Time, cancellation};
-use crate::model::{AgentId, Attempt, Event, HostId, Outcome, Report, Signal};
-use crate::protocol::{FromAgent, SignalSender, StopReason, ToAgent};
+use crate::model::{AgentId, Attempt, Event, HostId, LiveStatus, Outcome, Report, Signal};
+use crate::protocol::{FromAgent, Measurement, SignalSender, StopReason, ToAgent};
 
 const HOST: HostId = HostId(0);
 const AGENT: AgentId = AgentId(0);
@@ -105,6 +106,9 @@ pub struct MemberMachine {
     has_unreported_output: bool,
     activity_reported_at: Time,
     wants_stacks: bool,
+    wants_status: bool,
+    /// This host's ranks in the current attempt.
+    ranks: RankTable,
     has_had_sigint: bool,
     wait_notice_at: Time,
 }
@@ -136,6 +140,8 @@ impl MemberMachine {
             has_unreported_output: false,
             activity_reported_at: Time::ZERO,
             wants_stacks: false,
+            wants_status: false,
+            ranks: RankTable::default(),
             has_had_sigint: false,
             wait_notice_at: FIRST_WAIT_NOTICE,
         }
@@ -155,9 +161,21 @@ impl MemberMachine {
         self.commands.pop_front().or_else(local)
     }
 
+    /// The answer to [`MachineInput::GetStatus`], once it is ready. It has only this host's ranks.
+    pub fn take_status(&mut self) -> Option<LiveStatus> {
+        if !self.wants_status || self.ranks.deadline().is_some_and(|at| self.world.now < at) {
+            return None;
+        }
+        self.wants_status = false;
+        Some(LiveStatus { ranks: self.ranks.take_rows(&[], &self.world), ..LiveStatus::default() })
+    }
+
     /// When a [`MachineInput::Tick`] is due.
     pub fn deadline(&self) -> Time {
-        let deadlines = self.head_deadlines().into_iter().chain([self.preparation_deadline()]);
+        let deadlines = self
+            .head_deadlines()
+            .into_iter()
+            .chain([self.preparation_deadline(), self.ranks.deadline()]);
         deadlines.flatten().fold(self.world.heartbeat_check_at, Time::min)
     }
 
@@ -184,6 +202,7 @@ impl MemberMachine {
         }
         self.run_timers();
         if !self.is_busy {
+            self.ranks = RankTable::default();
             self.go_on_when_idle();
         }
     }
@@ -253,6 +272,13 @@ impl MemberMachine {
             MachineInput::Message(..) if !self.world.pool.is_connected(AGENT) => {}
             MachineInput::Message(_, message) => {
                 self.world.pool.note_message(AGENT, self.world.now);
+                match &message {
+                    FromAgent::Exited(process) => self.ranks.note_exit(&process.exit),
+                    FromAgent::Measured(Measurement { ranks: Some(ranks), .. }) => {
+                        self.ranks.on_answer(AGENT, ranks.clone(), &self.world);
+                    }
+                    _ => {}
+                }
                 self.on_agent_message(message);
             }
             MachineInput::Output(_) => {
@@ -276,6 +302,10 @@ impl MemberMachine {
             MachineInput::GetStacks => {
                 self.wants_stacks = true;
                 self.world.send(&[AGENT], &ToAgent::GetStacks);
+            }
+            MachineInput::GetStatus => {
+                self.wants_status = true;
+                self.ranks.request(self.is_busy.then_some(AGENT).into_iter(), &mut self.world);
             }
             MachineInput::Restart => self.send_to_head(FromAgent::Restart),
             MachineInput::Finish(code) => self.finish(Outcome::Finished, code),

@@ -17,10 +17,12 @@ mod launcher_log;
 mod losses;
 mod member;
 mod pool;
+mod progress;
 mod recovery;
 mod relaunch;
 mod rules;
 mod run;
+mod status;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -67,6 +69,7 @@ pub struct Machine {
     /// current one would otherwise have been followed by another.
     ending: Option<Attempt>,
     has_had_sigint: bool,
+    wants_status: bool,
     /// The instances whose requests to join have been postponed.
     postponed: BTreeSet<u64>,
     has_reported_dropped_logins: bool,
@@ -87,6 +90,7 @@ impl Machine {
             backoff: Duration::ZERO,
             ending: None,
             has_had_sigint: false,
+            wants_status: false,
             postponed: BTreeSet::new(),
             has_reported_dropped_logins: false,
             time_limit: None,
@@ -121,7 +125,7 @@ impl Machine {
             Phase::Running(run) => run.deadline(world),
             Phase::Ended => None,
         };
-        let own = [self.time_limit, self.reconnect_at, of_phase];
+        let own = [self.time_limit, self.reconnect_at, self.status_deadline(), of_phase];
         let earliest = world.earliest(own.into_iter().chain(world.launcher.deadlines()));
         earliest.map_or(world.heartbeat_check_at, |at| at.min(world.heartbeat_check_at))
     }
@@ -190,6 +194,7 @@ impl Machine {
             (MachineInput::OutputClosed, _) => self.end(Outcome::OutputClosed, 141),
             (MachineInput::GetStacks, Phase::Running(run)) => run.request_stacks(world),
             (MachineInput::GetStacks, _) => world.publish(Event::Stacks(Vec::new())),
+            (MachineInput::GetStatus, _) => self.on_status_request(),
             (MachineInput::Restart, _) => self.on_restart_request(),
             (MachineInput::SyncProgress | MachineInput::Signal(..), _) => {}
         }
@@ -224,6 +229,9 @@ impl Machine {
                 if let Phase::Running(run) = &mut self.phase
                     && run.has(host)
                 {
+                    if let FromAgent::Exited(process) = &message {
+                        run.note_exit(&process.exit);
+                    }
                     run.on_message(agent, message, world);
                 }
             }
@@ -332,7 +340,8 @@ impl Machine {
         let number = self.attempts.len() as u32;
         if let Some(mut attempt) = last {
             self.world.stamp(&mut attempt);
-            self.attempts.push(Attempt { number, ..attempt });
+            let time = attempt.time.or(self.time_between_attempts());
+            self.attempts.push(Attempt { number, time, ..attempt });
         }
         self.pass_fence();
         self.phase = Phase::Ended;

@@ -97,6 +97,7 @@ impl Machine {
             _ if is_deliberate(attempt) => true,
             _ if rules.no_restart_on.contains(&attempt.exit_code) => false,
             Outcome::HostLost if can_shrink => true,
+            Outcome::Failed | Outcome::Hung if self.futility().is_some() => false,
             Outcome::HostLost | Outcome::Failed | Outcome::Hung
                 if self.restarts < rules.max_restarts =>
             {
@@ -105,6 +106,10 @@ impl Machine {
             }
             _ => false,
         }
+    }
+
+    fn futility(&self) -> Option<String> {
+        self.world.history.futility().filter(|_| self.world.rules.has_progress)
     }
 
     /// How long the attempt after this one waits.
@@ -139,6 +144,7 @@ impl Machine {
             _ if rules.no_restart_on.contains(&code) => {
                 return Some(format!("--no-restart-on lists exit code {code}"));
             }
+            Outcome::Failed | Outcome::Hung if self.futility().is_some() => return self.futility(),
             _ => "too few hosts are left",
         };
         Some(reason.to_owned())

@@ -10,6 +10,7 @@ use launch_runner_core::roster::Planner;
 
 use super::fence::Fence;
 use super::launcher::SharedLauncher;
+use super::progress::History;
 use super::{Command, Pool, Rules, Time};
 use crate::model::{AgentId, Attempt, Event, HostId};
 use crate::protocol::{AgentIdentity, PreparedContext, ToAgent};
@@ -36,6 +37,7 @@ pub struct World {
     pub scheduler_job: Option<String>,
     /// The limit that applied when the ranks were last found to hang.
     pub hang_limit: Option<Duration>,
+    pub history: History,
 }
 
 impl World {
@@ -55,6 +57,7 @@ impl World {
             wall_clock_ms: None,
             scheduler_job: None,
             hang_limit: None,
+            history: History::default(),
         }
     }
 

@@ -12,7 +12,7 @@ const AFTERMATH: Duration = HOST_TIMEOUT.saturating_mul(2);
 
 pub fn check(cluster: &Cluster, report: &Report) -> Result<(), String> {
     no_attempts_overlap(cluster, report)?;
-    if report.exit_code != 0 {
+    if report.exit_code != 0 && cluster.scenario.has_restarts {
         return Err("the job has ended although it could go on".to_owned());
     }
     report.attempts.iter().try_for_each(|attempt| blamed_hosts_had_faults(cluster, attempt))?;

@@ -10,7 +10,7 @@ use launch_runner_core::roster::{HostPlans, Planner, Roster};
 use launch_runner_core::supervision::{Join, Stdin, Supervision};
 use launch_runner_core::{Error, Host, Job};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::backend::SimulatedTransport;
 use super::cluster::Shared;
@@ -69,7 +69,7 @@ fn config(scenario: &Scenario, member: Option<usize>) -> Arc<JobConfig> {
         .restart_backoff(Duration::from_secs(1))
         .stdin(Stdin::Nobody)
         // A fault can end the attempt that it meets, and the next if it shows only then.
-        .max_restarts(2 * scenario.faults.len() as u32);
+        .max_restarts(if scenario.has_restarts { 2 * scenario.faults.len() as u32 } else { 0 });
     settings.join = member.map(|own| {
         let mut join = Join::default();
         join.node_rank = scenario.has_node_ranks.then_some(own as u32);
@@ -87,12 +87,24 @@ fn config(scenario: &Scenario, member: Option<usize>) -> Arc<JobConfig> {
     })
 }
 
+/// Also has the user ask this process for the restarts of the scenario.
 fn agents(
     cluster: &Shared,
     config: &Arc<JobConfig>,
     member: Option<usize>,
     inbox: &Inbox,
 ) -> LaunchedAgents {
+    let began = cluster.lock().began;
+    let requests = cluster.lock().scenario.requests.clone();
+    for (at, _) in requests.into_iter().filter(|it| member.is_none_or(|own| own == it.1)) {
+        let control = inbox.control();
+        if Instant::now() < began + at {
+            tokio::spawn(async move {
+                sleep_until(began + at).await;
+                control.restart();
+            });
+        }
+    }
     let (transport, console) =
         (SimulatedTransport::new(cluster, member), Console::unread(inbox.control()));
     LaunchedAgents::new(Arc::clone(config), &config.pool(), transport, console)

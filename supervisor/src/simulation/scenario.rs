@@ -73,6 +73,10 @@ pub struct Scenario {
     /// It may be shorter or longer than the lease.
     pub grace: Duration,
     pub faults: Vec<Injection>,
+    /// When the user asks for a restart, and of which instance of a joined job.
+    pub requests: Vec<(Duration, usize)>,
+    /// Without restarts, a fault may end the job, and the lease of a fixed size is not strict.
+    pub has_restarts: bool,
 }
 
 pub fn up_to(seconds: f64, rng: &mut Rng) -> Duration {
@@ -116,7 +120,7 @@ impl Fault {
 }
 
 impl Scenario {
-    /// A job that can always go on: every fault passes, or leaves enough hosts.
+    /// A job that can always go on if it has restarts: every fault passes, or leaves enough hosts.
     pub fn random(rng: &mut Rng) -> Self {
         use Backend::{Joined, Mpi, Pdsh, Slurm, Ssh};
         let backend = [Ssh, Pdsh, Slurm, Mpi, Joined][rng.usize(..5)];
@@ -142,7 +146,24 @@ impl Scenario {
             faults.push(Injection { at, host, fault });
         }
         let grace = Duration::from_secs([1, 4, 12][rng.usize(..3)]);
-        Self { backend, min_hosts, max_hosts, hosts, has_node_ranks, grace, faults }
+        // A request is hardest to carry out just before a fault, or just after one.
+        let request = |it: &Injection| {
+            let at = (it.at + up_to(3.0, rng) - FIRST_FAULT).max(FIRST_FAULT);
+            (rng.u8(..4) == 0).then_some((at, rng.usize(..hosts)))
+        };
+        let requests: Vec<_> = faults.iter().filter_map(request).collect();
+        let has_restarts = requests.is_empty() || rng.u8(..3) > 0;
+        Self {
+            backend,
+            min_hosts,
+            max_hosts,
+            hosts,
+            has_node_ranks,
+            grace,
+            faults,
+            requests,
+            has_restarts,
+        }
     }
 
     /// When the ranks have done their work. Until then they run on, whatever happens around them.

@@ -1,49 +1,163 @@
-//! Following an attempt's output and progress, to tell when it has hung.
+//! Following an attempt's output and progress: to tell when it has hung, and for its status.
+
+use std::time::Duration;
 
 use super::Run;
+use crate::machine::progress::Timeline;
+use crate::machine::status::RankTable;
 use crate::machine::{Time, World};
-use crate::model::{AgentId, Attempt};
-use crate::protocol::Measurement;
+use crate::model::{AgentId, Attempt, Exit, RankStatus};
+use crate::protocol::{Advance, Measurement, is_job_id};
+
+/// An attempt is starting until so many lines have matched, since a bar is first drawn before the
+/// first step, and the first two steps may compile.
+const LINES_OF_A_START: u64 = 3;
+/// Without a pattern, it is starting until there has been output in so many different seconds.
+const SECONDS_OF_A_START: u64 = 10;
 
 pub struct Progress {
-    last_output_at: Time,
+    pub timeline: Timeline,
+    pub ranks: RankTable,
+    began: Time,
     started_ms: Option<i64>,
+    /// The last progress, or without a pattern the last output.
+    last_sign_at: Time,
+    /// When an agent last said that it could not read its ranks' output.
+    blocked_at: Time,
+    new_output_at: Option<Time>,
+    seconds_with_output: u64,
+    is_starting: bool,
+    has_hung: bool,
 }
 
 impl Progress {
     pub fn new(world: &World) -> Self {
-        Self { last_output_at: world.now, started_ms: world.wall_clock_ms }
+        let (history, now) = (&world.history, world.now);
+        Self {
+            timeline: Timeline::new(history.waited(now), now, history.highest_step),
+            ranks: RankTable::default(),
+            began: now,
+            started_ms: world.wall_clock_ms,
+            last_sign_at: now,
+            blocked_at: now,
+            new_output_at: None,
+            seconds_with_output: 0,
+            is_starting: true,
+            has_hung: false,
+        }
     }
 }
 
 impl Run {
     /// Called when the processes have started on every host.
     pub(super) fn begin_progress(&mut self, world: &mut World) {
-        self.progress.last_output_at = world.now;
+        self.progress.last_sign_at = world.now;
     }
 
     pub fn note_output(&mut self, now: Time) {
-        self.progress.last_output_at = now;
+        self.progress.new_output_at = Some(now);
     }
 
-    pub(super) fn on_measured(&mut self, _: AgentId, _: Measurement, _: &mut World) {}
+    pub fn note_exit(&mut self, exit: &Exit) {
+        self.progress.ranks.note_exit(exit);
+    }
+
+    pub(super) fn on_measured(&mut self, agent: AgentId, it: Measurement, world: &mut World) {
+        if let Some(Advance { age, highest_step, lines, has_gone_back }) = it.progress {
+            let at = world.now.saturating_sub(age);
+            self.progress.timeline.note_progress(at, highest_step, has_gone_back);
+            if world.rules.has_progress {
+                self.note_sign(at, lines >= LINES_OF_A_START, world);
+            }
+        }
+        if it.is_blocked {
+            self.progress.blocked_at = world.now;
+        }
+        if let Some(id) = it.scheduler_job.filter(|id| is_job_id(id)) {
+            self.evidence.attempt.scheduler_job = Some(id);
+        }
+        if let Some(ranks) = it.ranks {
+            self.progress.ranks.on_answer(agent, ranks, world);
+        }
+    }
+
+    /// A pause in an attempt that is being stopped says nothing about a healthy one.
+    fn note_sign(&mut self, at: Time, ends_start: bool, world: &mut World) {
+        let is_healthy = !self.is_stopping() && !self.progress.has_hung;
+        let (progress, pauses) = (&mut self.progress, &mut world.history.pauses);
+        let at = at.max(progress.last_sign_at);
+        if is_healthy && !progress.is_starting {
+            pauses.note_gap(at - progress.last_sign_at);
+        } else if is_healthy && ends_start {
+            progress.is_starting = false;
+            pauses.note_start(at - progress.began);
+        }
+        progress.last_sign_at = at;
+    }
+
+    fn hang_limit(&self, world: &World) -> Option<Duration> {
+        match world.rules.learns_hang_timeout {
+            true => Some(world.history.pauses.limit(self.progress.is_starting)),
+            false => world.rules.hang_timeout,
+        }
+    }
 
     pub(super) fn progress_deadline(&self, world: &World) -> Option<Time> {
-        let is_watched = self.not_spawned.is_empty() && !self.is_stopping();
-        let limit = world.rules.hang_timeout.filter(|_| is_watched)?;
-        Some(self.progress.last_output_at + limit)
+        let progress = &self.progress;
+        let is_watched = self.not_spawned.is_empty() && !self.is_stopping() && !progress.has_hung;
+        let limit = self.hang_limit(world).filter(|_| is_watched)?;
+        Some(progress.last_sign_at.max(progress.blocked_at) + limit)
     }
 
     pub(super) fn advance_progress(&mut self, world: &mut World) {
+        let progress = &mut self.progress;
+        if let Some(at) = progress.new_output_at.take().filter(|_| !world.rules.has_progress) {
+            progress.seconds_with_output +=
+                u64::from(progress.last_sign_at.as_secs() < at.as_secs());
+            let ends_start = progress.seconds_with_output >= SECONDS_OF_A_START;
+            self.note_sign(at, ends_start, world);
+        }
         if self.progress_deadline(world).is_some_and(|at| world.now >= at) {
-            world.hang_limit = world.rules.hang_timeout;
+            self.progress.has_hung = true;
+            world.hang_limit = self.hang_limit(world);
             self.on_hang(world);
         }
     }
 
     /// Called when the attempt is over.
     pub(super) fn end_progress(&mut self, attempt: &mut Attempt, world: &mut World) {
-        attempt.started_ms = self.progress.started_ms;
+        self.add_times(attempt, world);
         world.stamp(attempt);
+        world.history.end_attempt(&self.progress.timeline, attempt.outcome, world.now);
+    }
+
+    fn add_times(&self, attempt: &mut Attempt, world: &World) {
+        let (timeline, usual_gap) = (&self.progress.timeline, world.history.pauses.longest_gap);
+        // A report of progress may be held back for a heartbeat.
+        let usual_gap = usual_gap + world.rules.lease.heartbeat_interval;
+        attempt.started_ms = self.progress.started_ms;
+        attempt.time = world
+            .rules
+            .has_progress
+            .then(|| timeline.account(attempt.outcome, usual_gap, world.now));
+    }
+
+    /// Asks the agents about their ranks, unless they have just been asked.
+    pub fn measure(&mut self, world: &mut World) {
+        self.progress.ranks.request(self.busy.iter().copied(), world);
+    }
+
+    /// When to stop waiting for their answers, if any is still to come.
+    pub fn measuring_deadline(&self) -> Option<Time> {
+        self.progress.ranks.deadline()
+    }
+
+    /// The attempt so far, and its ranks.
+    pub fn status(&mut self, world: &World) -> (Attempt, Vec<RankStatus>) {
+        let mut attempt = self.evidence.attempt.clone();
+        attempt.seconds = (world.now - self.progress.began).as_secs_f64();
+        attempt.scheduler_job = attempt.scheduler_job.or(world.scheduler_job.clone());
+        self.add_times(&mut attempt, world);
+        (attempt, self.progress.ranks.take_rows(&self.hosts, world))
     }
 }

@@ -40,10 +40,17 @@ impl Run {
     }
 
     /// The same as [`stop`](Self::stop), where `reason` says who has cancelled the attempt.
-    pub fn stop_for(&mut self, reason: Option<Reason>, outcome: Outcome, code: u8, world: &mut World) {
+    pub fn stop_for(
+        &mut self,
+        reason: Option<Reason>,
+        outcome: Outcome,
+        code: u8,
+        world: &mut World,
+    ) {
         if self.is_stopping() {
             return;
         }
+        self.progress.timeline.note_stop(world.now);
         self.evidence.attempt.reason = reason;
         self.evidence.attempt.outcome = outcome;
         self.evidence.attempt.exit_code = code;

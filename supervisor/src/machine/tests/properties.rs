@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use launch_runner_core::{Error, Remark};
 use proptest::prelude::*;
@@ -10,12 +11,12 @@ use strum::VariantNames;
 
 use super::simulation::{SECOND, Simulation, rules, unreachable};
 use crate::machine::{MachineInput, Rules, Supply};
-use crate::model::{AgentId, Event, Outcome, Signal, Stream};
-use crate::protocol::{FromAgent, SignalSender, StdinReport};
+use crate::model::{AgentId, Attempt, Event, Outcome, Signal, Stream};
+use crate::protocol::{Advance, FromAgent, SignalSender, StdinReport};
 
 const SUPPLIES: [Supply; 4] = [Supply::ByHost, Supply::Together, Supply::Mpi, Supply::Joining];
-const SENDERS: [SignalSender; 3] =
-    [SignalSender::User, SignalSender::Scheduler, SignalSender::Unknown];
+const SENDERS: [SignalSender; 4] =
+    [SignalSender::User, SignalSender::Scheduler, SignalSender::Unknown, SignalSender::Stop];
 
 /// An action, the agent that it is about, and a number that chooses among its variants.
 type Step = (u8, usize, usize);
@@ -23,10 +24,18 @@ type Step = (u8, usize, usize);
 fn any_job() -> impl Strategy<Value = (Rules, usize)> {
     let sizes = (1..3usize, 0..2usize, 0..2usize, 0..3u32);
     let limits = (any::<bool>(), prop::bool::weighted(0.1), any::<bool>());
-    (prop::sample::select(&SUPPLIES), sizes, limits).prop_map(
-        |(supply, (min, more, spares, restarts), (has_hang_limit, has_time_limit, leaves_kill))| {
+    let watching = (any::<bool>(), prop::bool::weighted(0.2));
+    (prop::sample::select(&SUPPLIES), sizes, limits, watching).prop_map(
+        |(
+            supply,
+            (min, more, spares, restarts),
+            (has_hang_limit, has_time_limit, leaves_kill),
+            watching,
+        )| {
             let rules = Rules {
                 hang_timeout: has_hang_limit.then_some(6 * SECOND),
+                has_progress: watching.0,
+                learns_hang_timeout: watching.1,
                 timeout: has_time_limit.then_some(20 * SECOND),
                 leave_kill_to_scheduler: leaves_kill,
                 launcher_is_scheduler: leaves_kill && supply != Supply::ByHost,
@@ -76,13 +85,17 @@ fn apply(it: &mut Simulation, (action, agent, choice): Step) -> bool {
             it.now += SECOND / 2;
             it.input(MachineInput::Tick);
         }
+        17 if choice < 32 => it.input(MachineInput::Restart),
+        17 => it.send(agent, FromAgent::Restart),
+        18 => it.send(agent, any_progress(choice)),
         _ => drop(it.deliver(agent)),
     }
     false
 }
 
 fn harmless_input(agent: usize, choice: usize) -> MachineInput {
-    match choice % 5 {
+    match choice % 6 {
+        4 => MachineInput::GetStatus,
         0 => MachineInput::GetStacks,
         3 => MachineInput::Stalled(SECOND * choice as u32),
         1 => MachineInput::SyncProgress,
@@ -92,7 +105,8 @@ fn harmless_input(agent: usize, choice: usize) -> MachineInput {
 }
 
 fn harmless_message(choice: usize) -> FromAgent {
-    match choice % 6 {
+    match choice % 7 {
+        5 => FromAgent::Detail("a detail".into()),
         0 => FromAgent::Ports { free: vec![20_000], busy: Vec::new() },
         1 => FromAgent::Warning("careful".into()),
         2 => FromAgent::StdinTaken(StdinReport { read: 1, wants_more: true }),
@@ -102,6 +116,14 @@ fn harmless_message(choice: usize) -> FromAgent {
             FromAgent::Output { process: 0, stream: Stream::Stdout, bytes: Vec::new(), last: false }
         }
     }
+}
+
+/// Its numbers are small or as large as they can be, since any may come from the network.
+fn any_progress(choice: usize) -> FromAgent {
+    let number = if choice < 8 { u64::MAX - choice as u64 } else { choice as u64 };
+    let age = Duration::from_secs(if choice.is_multiple_of(2) { number } else { 0 });
+    let (highest_step, has_gone_back) = (Some(number), choice == 9);
+    super::progress::progress(Advance { age, highest_step, lines: number, has_gone_back })
 }
 
 /// Something happens to whatever supplies the job's agents.
@@ -160,6 +182,12 @@ fn check(rules: Rules, hosts: usize, steps: Vec<Step>) -> Result<Simulation, Tes
     prop_assert!(not_told.is_subset(&it.silent), "{not_told:?} were not told to stop");
     let failures = attempts.iter().filter(|attempt| attempt.outcome == Outcome::Failed).count();
     prop_assert!(failures <= rules.max_restarts as usize + 1);
+    let has_lease = rules.lease.is_strict;
+    let overlaps = |pair: &[Attempt]| !pair[0].unconfirmed.is_empty() && !pair[1].hosts.is_empty();
+    prop_assert!(
+        has_lease || !attempts.windows(2).any(overlaps),
+        "nothing has ended the old ranks"
+    );
     let size = rules.size.min_hosts..=rules.size.max_hosts;
     prop_assert!(it.attempts.iter().all(|hosts| size.contains(&hosts.len())));
     let has_started_since = attempts_when_told_to_end.is_some_and(|then| it.attempts.len() > then);
@@ -170,7 +198,7 @@ fn check(rules: Rules, hosts: usize, steps: Vec<Step>) -> Result<Simulation, Tes
 #[test]
 fn it_always_ends_and_tells_every_agent_to_stop() {
     let given = RefCell::new(BTreeSet::new());
-    let steps = prop::collection::vec((0..52u8, 0..64usize, 0..64usize), 0..120);
+    let steps = prop::collection::vec((0..54u8, 0..64usize, 0..64usize), 0..120);
     let result =
         TestRunner::new(crate::seeded(3000)).run(&(any_job(), steps), |((rules, hosts), steps)| {
             given.borrow_mut().extend(check(rules, hosts, steps)?.input_kinds);

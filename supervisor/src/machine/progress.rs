@@ -1,0 +1,59 @@
+//! What a job's progress says over all its attempts: how long a pause is too long, whether restarts
+//! still help, and where the time has gone.
+
+mod limit;
+mod timeline;
+
+use std::time::Duration;
+
+pub use self::limit::Pauses;
+pub use self::timeline::Timeline;
+use super::Time;
+use crate::model::Outcome;
+
+/// After this many failures in a row that got no further than before, another would fail too.
+const MAX_FUTILE_ATTEMPTS: u32 = 3;
+
+#[derive(Default)]
+pub struct History {
+    pub pauses: Pauses,
+    /// The highest step of the attempts that have ended.
+    pub highest_step: Option<u64>,
+    futile_attempts: u32,
+    /// When the last attempt ended, and how long the job has been in a queue since.
+    idle_since: Time,
+    queued: Duration,
+    queued_at: Option<Time>,
+}
+
+impl History {
+    pub fn set_queued(&mut self, is_queued: bool, now: Time) {
+        self.queued += self.queued_at.map_or(Duration::ZERO, |at| now - at);
+        self.queued_at = is_queued.then_some(now);
+    }
+
+    /// How long the job has waited since its last attempt. In a queue it has no hosts to waste.
+    pub fn waited(&self, now: Time) -> Duration {
+        (self.queued_at.unwrap_or(now) - self.idle_since).saturating_sub(self.queued)
+    }
+
+    pub fn end_attempt(&mut self, timeline: &Timeline, outcome: Outcome, now: Time) {
+        (self.idle_since, self.queued, self.queued_at) = (now, Duration::ZERO, None);
+        self.highest_step = self.highest_step.max(timeline.highest_step());
+        if timeline.has_got_further() {
+            self.futile_attempts = 0;
+        } else if matches!(outcome, Outcome::Failed | Outcome::Hung) {
+            self.futile_attempts += 1;
+        }
+        self.pauses.end_attempt(timeline.has_got_further(), outcome == Outcome::Hung);
+    }
+
+    /// Why restarts no longer help, in a job with a pattern for progress.
+    pub fn futility(&self) -> Option<String> {
+        let count = Some(self.futile_attempts).filter(|it| *it >= MAX_FUTILE_ATTEMPTS)?;
+        Some(match self.highest_step {
+            Some(step) => format!("{count} attempts in a row failed without passing step {step}"),
+            None => format!("{count} attempts in a row failed before any line matched --progress"),
+        })
+    }
+}
