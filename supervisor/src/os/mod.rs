@@ -19,6 +19,7 @@ mod portable;
 pub mod signal;
 pub mod stdin;
 pub mod suspension;
+pub mod usage;
 
 use std::ffi::OsStr;
 use std::io;
