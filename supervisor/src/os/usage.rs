@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use crate::os::{self, OrLog};
+use super::OrLog;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usage {
@@ -15,7 +15,7 @@ pub struct Usage {
 
 /// The usage of those of `pids` that exist. It may wait for a process that is stuck in the kernel.
 pub fn of(pids: &[i32]) -> Vec<Usage> {
-    if os::native() {
+    if super::native() {
         let read = |&pid: &i32| {
             let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
             parse_stat(pid, &String::from_utf8_lossy(&stat))

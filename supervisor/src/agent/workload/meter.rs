@@ -1,14 +1,11 @@
 //! Sampling the CPU time and the memory of each rank with its descendants. A sample may block,
 //! so none is taken on the agent's loop.
 
-#[path = "../../os/usage.rs"]
-mod usage;
-
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::os;
+use crate::os::{self, usage};
 
 /// The use of the CPU is the difference of two samples that are at least this far apart, and no
 /// further than the longest.
