@@ -50,14 +50,14 @@ fn the_coloured_bar_of_a_hidden_rank_is_progress() {
 fn a_reader_that_pauses_is_not_taken_for_a_hang() {
     let site = Site::here();
     let mut launch = site.launch(&format!("{STEP} --hang-timeout 3"));
-    launch.args(["sh", "-c", "seq -f 'step %.0f' 400000"]);
+    launch.args(["sh", "-c", "seq -f 'step %-200.0f' 20000"]);
     let mut job = launch.stdout(Stdio::piped()).spawn().unwrap();
     // The pause is the fault under test.
     std::thread::sleep(std::time::Duration::from_secs(5));
     let mut output = String::new();
     job.stdout.take().unwrap().read_to_string(&mut output).unwrap();
     assert!(job.wait().unwrap().success());
-    assert_eq!(output.lines().last(), Some("step 400000"));
+    assert_eq!(output.lines().last().map(str::trim), Some("step 20000"));
 }
 
 #[test]
@@ -94,13 +94,13 @@ fn the_report_counts_steps_that_are_made_again() {
 /// Rank 0 has a child that spins and one that grows, rank 1 is idle, and rank 2 is done.
 const BUSY_IDLE_AND_DONE: &str = r#"case $RANK in
     0) (while :; do :; done) &
-       (while :; do held=$held$(head -c 200000 /dev/zero | tr '\0' x); sleep 0.1; done) & wait ;;
+       (while :; do held=$held$(head -c 100000 /dev/zero | tr '\0' x); sleep 0.1; done) & wait ;;
     1) echo once; exec sleep 1000 ;;
     esac"#;
 
 #[test]
 fn the_status_of_any_job_has_what_each_rank_uses() {
-    for portable in ["0", "1"] {
+    let check = |portable| {
         let site = Site::here();
         let mut launch = site.launch("--name job --nproc-per-node 3 --show 0");
         launch.env("LAUNCH_PORTABLE", portable).args(["sh", "-c", BUSY_IDLE_AND_DONE]);
@@ -108,7 +108,7 @@ fn the_status_of_any_job_has_what_each_rank_uses() {
         let status = status_when(&site, |status| {
             let [busy, idle] = [0, 1].map(|rank| &status["ranks"][rank]);
             busy["cpu_percent"].as_f64() > Some(5.0)
-                && busy["rss_bytes_per_minute"].as_i64() > Some(5 << 20)
+                && busy["rss_bytes_per_minute"].as_i64() > Some(1 << 20)
                 && idle["cpu_percent"] == 0.0
                 && idle["seconds_since_output"].as_f64() > Some(1.0)
         });
@@ -121,7 +121,12 @@ fn the_status_of_any_job_has_what_each_rank_uses() {
         }
         run(&mut site.bare("stop job")).success();
         job.finish().exits(143);
-    }
+    };
+    // Each takes ten seconds, until there is a trend.
+    std::thread::scope(|scope| {
+        scope.spawn(|| check("1"));
+        check("0");
+    });
 }
 
 #[test]
@@ -179,6 +184,21 @@ crate::on_each_backend!(a_job_is_restarted_by_hand);
 fn a_job_is_restarted_by_hand(backend: Backend) {
     let report = restart_by_hand_on(&Site::up(backend, 2));
     assert_eq!(report["attempts"][0]["scheduler_job"].is_string(), backend.launcher() == "slurm");
+}
+
+crate::on_each_backend!(ranks_that_use_mpi_are_restarted_by_hand: openmpi4 OpenMpi4, mpich Mpich, slurm Slurm);
+fn ranks_that_use_mpi_are_restarted_by_hand(backend: Backend) {
+    let site = Site::up(backend, 2);
+    let program = site.cluster().mpi_program(backend);
+    let script = format!("[ $LAUNCH_ATTEMPT = 0 ] && set hold; exec {} \"$@\"", program.display());
+    let mut job = site.start("--name job --mpi --hosts node0:2,node1:1 --json", &script);
+    job.wait_for_count("OK rank", 3);
+    status_when(&site, |status| status["state"] == "running");
+    run(&mut site.bare("restart job")).success();
+    let outcome = job.finish().success();
+    assert_eq!(outcome.stdout.matches("OK rank").count(), 6, "{outcome}");
+    assert_eq!(of_attempts(&report(&outcome), "reason"), json!(["restart", null]));
+    site.assert_idle();
 }
 
 #[test]

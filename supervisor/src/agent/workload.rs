@@ -68,6 +68,7 @@ impl Workload {
         self.names = processes.iter().map(name).collect();
         self.waiting = (0..).zip(processes).collect();
         self.stdin = stdin;
+        self.meter = Meter::begin();
         self.kernel = KernelWatch::begin();
     }
 

@@ -58,7 +58,7 @@ pub struct RankStatus {
     pub cpu_percent: Option<f64>,
     /// The resident memory of the rank and its descendants.
     pub rss_bytes: Option<u64>,
-    /// How fast that has grown in the last ten minutes.
+    /// How fast that has grown lately, over ten minutes at most.
     pub rss_bytes_per_minute: Option<i64>,
     /// The mean use of the GPUs that it has opened.
     pub gpu_percent: Option<f64>,

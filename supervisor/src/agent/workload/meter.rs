@@ -11,12 +11,12 @@ use crate::os::{self, usage};
 /// further than the longest.
 const SHORTEST_SPAN: Duration = Duration::from_millis(200);
 const LONGEST_SPAN: Duration = Duration::from_secs(60);
-/// Work is repeated only after this many times its cost, so that it takes 0.1 % of a core. Only
-/// the ranks' own processes, and their count of threads, make it costly.
+/// Work is repeated only after this many times its cost, so that it takes 0.1 % of a core.
 const REST_FACTOR: u32 = 1000;
 /// A trend is that of about this long, from sizes that are noted at least so far apart.
 const TREND_SPAN: Duration = Duration::from_secs(10 * 60);
 const TREND_STEP: Duration = Duration::from_secs(2);
+const SHORTEST_TREND: Duration = Duration::from_secs(5);
 /// How long to wait for another thread's sample, which a process that is stuck may hold up.
 const LOCK_TRIES: u32 = 15;
 const LOCK_PAUSE: Duration = Duration::from_millis(20);
@@ -35,6 +35,7 @@ pub struct Meter(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
+    began: Option<Instant>,
     ranks: HashMap<i32, Rank>,
     /// When the last sample was taken, and each process's CPU time in it.
     sampled_at: Option<Instant>,
@@ -46,7 +47,8 @@ struct State {
 #[derive(Default)]
 struct Rank {
     reading: Reading,
-    sizes: VecDeque<(Instant, u64)>,
+    /// Its memory at some ages of the attempt.
+    sizes: VecDeque<(Duration, u64)>,
 }
 
 /// When a piece of work may be repeated.
@@ -66,6 +68,11 @@ impl Pace {
 }
 
 impl Meter {
+    /// The meter of an attempt that begins now.
+    pub fn begin() -> Self {
+        Self(Arc::new(Mutex::new(State { began: Some(Instant::now()), ..State::default() })))
+    }
+
     /// The readings of the ranks with these ids, or none if an earlier call is still blocked.
     pub fn read(&self, ranks: &[i32]) -> HashMap<i32, Reading> {
         for _ in 0..LOCK_TRIES {
@@ -127,7 +134,7 @@ impl State {
             let used: Duration = own.clone().filter_map(since).sum();
             let bytes = own.map(|it| it.resident_bytes).sum();
             rank.reading.cpu_percent = span.map(|span| 100.0 * used.as_secs_f64() / span);
-            rank.note_size(bytes, now);
+            rank.note_size(bytes, now - self.began.unwrap_or(now));
         }
         self.cpu_times = found.into_values().map(|it| (it.pid, it.cpu_time)).collect();
         self.sampling = Pace::after(began);
@@ -135,18 +142,23 @@ impl State {
 }
 
 impl Rank {
-    fn note_size(&mut self, bytes: u64, now: Instant) {
+    /// `age` is the time since the attempt began.
+    fn note_size(&mut self, bytes: u64, age: Duration) {
+        // Imports and loading are no leak, so the first half of a young rank's life is left out.
         // A rank that is seldom asked about keeps one size that is older than the span.
-        while self.sizes.get(1).is_some_and(|(at, _)| now - *at >= TREND_SPAN) {
+        let settled_at = TREND_SPAN.min(age / 2);
+        while self.sizes.front().is_some_and(|(at, _)| *at < settled_at)
+            || self.sizes.get(1).is_some_and(|(at, _)| age - *at >= TREND_SPAN)
+        {
             self.sizes.pop_front();
         }
-        let oldest = self.sizes.front().filter(|(at, _)| now - *at >= TREND_STEP);
+        let oldest = self.sizes.front().filter(|(at, _)| age - *at >= SHORTEST_TREND);
         self.reading.bytes_per_minute = oldest.map(|&(at, then)| {
-            ((bytes as f64 - then as f64) * 60.0 / (now - at).as_secs_f64()) as i64
+            ((bytes as f64 - then as f64) * 60.0 / (age - at).as_secs_f64()) as i64
         });
         self.reading.resident_bytes = bytes;
-        if self.sizes.back().is_none_or(|(at, _)| now - *at >= TREND_STEP) {
-            self.sizes.push_back((now, bytes));
+        if self.sizes.back().is_none_or(|(at, _)| age - *at >= TREND_STEP) {
+            self.sizes.push_back((age, bytes));
         }
     }
 }
@@ -156,16 +168,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_trend_forgets_the_growth_of_the_start_and_keeps_few_sizes() {
-        let (mut rank, began) = (Rank::default(), Instant::now());
-        rank.note_size(0, began);
-        assert_eq!(rank.reading.bytes_per_minute, None);
-        for second in 1..=3600 {
-            rank.note_size((1 << 30) + 100 * second, began + Duration::from_secs(second));
+    fn the_trend_leaves_out_the_growth_of_the_start_and_keeps_few_sizes() {
+        let mut rank = Rank::default();
+        for second in 0..=3600 {
+            rank.note_size((second.min(20) << 25) + 100 * second, Duration::from_secs(second));
+            match second {
+                ..10 => assert_eq!(rank.reading.bytes_per_minute, None),
+                40.. => assert_eq!(rank.reading.bytes_per_minute, Some(6000)),
+                _ => {}
+            }
         }
-        assert_eq!(rank.reading.bytes_per_minute, Some(6000));
         assert!(rank.sizes.len() <= 302);
-        rank.note_size(0, began + Duration::from_secs(7200));
+        rank.note_size(0, Duration::from_secs(9000));
         assert!(rank.reading.bytes_per_minute.is_some_and(|it| it < 0));
     }
 }
