@@ -8,7 +8,7 @@ use crate::model::{AgentId, Attempt, Exit, HostId, LiveStatus, RankStatus, TimeA
 use crate::protocol::ToAgent;
 
 /// An agent that has not answered by then is left out, so that the status takes under a second.
-const ANSWER_TIMEOUT: Duration = Duration::from_millis(600);
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What is known of the ranks of one attempt.
 #[derive(Default)]

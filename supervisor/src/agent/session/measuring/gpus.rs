@@ -13,7 +13,7 @@ use crate::os::OrLog;
 /// The driver is asked no more often than this, since each question starts programs.
 const QUERY_INTERVAL: Duration = Duration::from_secs(10);
 /// How long after a question its answer is waited for. A later one serves the next request.
-const ANSWER_TIMEOUT: Duration = Duration::from_millis(400);
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(350);
 const OLDEST_ANSWER: Duration = Duration::from_secs(120);
 
 /// One process on one GPU.
