@@ -66,6 +66,7 @@ mod spec;
 mod testing;
 mod torchelastic;
 mod values;
+mod warm;
 
 // Helpers that the front ends share.
 #[cfg(any(feature = "options", feature = "dialects"))]

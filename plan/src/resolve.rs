@@ -71,6 +71,7 @@ pub fn resolve(
 
     let site = Site::new(&request, caller, &*runner, &job);
     let spec = Arc::new(JobSpec::new(&request, caller, site)?);
+    request.supervision.warm_spares = request.warm;
     request.supervision.head_addresses.clone_from(&spec.supervision.head_addresses);
     request.warnings.extend(spec.masks.warnings.iter().cloned());
 

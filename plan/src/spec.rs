@@ -61,6 +61,7 @@ pub(crate) struct JobSpec {
 impl JobSpec {
     /// `request` must have its final hosts, with its filters applied.
     pub fn new(request: &Request, caller: &Caller, site: Site) -> Result<Self, Error> {
+        crate::warm::check(request, &site)?;
         let mut frameworks = request.frameworks.clone();
         if frameworks.is_empty() {
             frameworks.push(Arc::new(Torch::default()));

@@ -65,6 +65,8 @@ pub struct Supervision {
     /// Let Python processes be asked for their stacks where py-spy cannot be used. A hang time-out
     /// implies it.
     pub stack_hook: bool,
+    /// Plan each spare's processes ahead, so that it can import the libraries of those that are warm.
+    pub warm_spares: bool,
     /// The label of each output line, with `{host}`, `{rank}`, `{local_rank}` and `{attempt}`. The
     /// default is `[{host}:{rank}] `, or nothing for a job of one process.
     pub prefix: Option<String>,
@@ -102,6 +104,7 @@ impl Default for Supervision {
             sync: None,
             join: None,
             stack_hook: false,
+            warm_spares: false,
             prefix: None,
             show: None,
             color: false,
@@ -133,6 +136,7 @@ setters!(Supervision {
     sync: PathBuf,
     join: Join,
     stack_hook: bool,
+    warm_spares: bool,
     prefix: String,
     show: Vec<RangeInclusive<u32>>,
     color: bool,

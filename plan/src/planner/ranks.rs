@@ -12,7 +12,7 @@ use launch_runner_core::rank::Place;
 
 use super::slurm::StepVariables;
 use crate::spec::JobSpec;
-use crate::{Bind, masks};
+use crate::{Bind, masks, warm};
 
 /// One attempt of the job, with the values that all its hosts share.
 pub(crate) struct Attempt<'a> {
@@ -95,8 +95,8 @@ impl<'a> Attempt<'a> {
         if let Some(store) = &spec.store {
             store.apply(layout, index, &mut plan)?;
         }
-        for process in &mut plan.processes {
-            process.warm = spec.warm;
+        if spec.warm {
+            warm::apply(&mut plan);
         }
         Ok(plan)
     }

@@ -32,6 +32,7 @@ mod stop;
 mod sync;
 mod temp_folder;
 mod tree;
+mod warm;
 mod workload;
 
 use std::os::unix::process::CommandExt;

@@ -18,6 +18,7 @@ use super::prepare::StartContext;
 use super::stdin::{self, StdinPipe};
 use super::temp_folder::TempFiles;
 use super::tree::WrappedPrograms;
+use super::warm::WarmStart;
 use crate::model::{Exit, ProcessName, traceback};
 use crate::os::{self, limits, signal};
 use crate::protocol::ProcessExit;
@@ -59,16 +60,12 @@ impl Process {
         context: &StartContext,
         temp_files: &TempFiles,
         is_cancelled: &Arc<AtomicBool>,
+        warm: Option<WarmStart>,
     ) -> Result<Self, Error> {
-        let mut own = context.clone();
-        spec.env.apply(&mut own.env);
+        let own = context_of(index, spec, context, temp_files)?;
         let (name, args) = spec.argv.split_first().ok_or(Error::usage("no program was named"))?;
         let program = own.executable(name)?;
         let cannot = |error| limits::cannot(format_args!("start {}", program.display()), &error);
-        for (number, (variable, contents)) in spec.temp_files.iter().enumerate() {
-            let path = temp_files.write(&format!("{index}-{number}"), contents)?;
-            own.env.insert(variable.into(), path.into());
-        }
         let (out_copies, err_copies) = (copies(&spec.stdout, &own)?, copies(&spec.stderr, &own)?);
 
         let (out, their_out) = io::pipe().map_err(cannot)?;
@@ -87,7 +84,10 @@ impl Process {
             memory_nodes: &spec.memory_nodes,
             is_cancelled,
         };
-        let pid = os::spawn(request).map_err(|error| cannot_start(&program, &error))?;
+        let pid = match warm.and_then(|warm| warm.run(spec, &own.env, &request.streams)) {
+            Some(pid) => pid,
+            None => os::spawn(request).map_err(|error| cannot_start(&program, &error))?,
+        };
         tracing::debug!(pid, rank = spec.rank, "started a process");
         Ok(Self {
             index,
@@ -161,6 +161,22 @@ impl Process {
             traceback_age: unprompted.map(|began| now - began),
         }
     }
+}
+
+/// The directory and the variables of the process at `index` of the plan. Writes its temporary files.
+pub fn context_of(
+    index: u32,
+    spec: &ProcessSpec,
+    context: &StartContext,
+    temp_files: &TempFiles,
+) -> Result<StartContext, Error> {
+    let mut own = context.clone();
+    spec.env.apply(&mut own.env);
+    for (number, (variable, contents)) in spec.temp_files.iter().enumerate() {
+        let path = temp_files.write(&format!("{index}-{number}"), contents)?;
+        own.env.insert(variable.into(), path.into());
+    }
+    Ok(own)
 }
 
 fn cannot_start(program: &Path, error: &io::Error) -> Error {

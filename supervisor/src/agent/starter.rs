@@ -18,6 +18,7 @@ use super::plan_files::PlanFiles;
 use super::prepare::StartContext;
 use super::process::Process;
 use super::temp_folder::TempFiles;
+use super::warm::{self, Warm};
 use super::{stacks, stdin};
 use crate::os::OrLog;
 use crate::os::blocking::BlockingThread;
@@ -27,6 +28,7 @@ pub struct StageRequest {
     pub context: StartContext,
     pub temp_files: Arc<TempFiles>,
     pub stack_hook: bool,
+    pub warm: Warm,
     /// Present in the first stage.
     pub files: Option<PlanFiles>,
     /// Present if their release has to be waited for.
@@ -49,6 +51,8 @@ pub struct Step {
     pub what: String,
     /// It ends by itself after a while.
     pub has_own_limit: bool,
+    /// A few seconds of it are no reason for a warning.
+    pub is_always_slow: bool,
 }
 
 #[derive(Default)]
@@ -116,7 +120,7 @@ impl Starter {
 
 impl Step {
     fn new(what: String, has_own_limit: bool) -> Self {
-        Self { began: Instant::now(), what, has_own_limit }
+        Self { began: Instant::now(), what, has_own_limit, is_always_slow: false }
     }
 }
 
@@ -141,7 +145,8 @@ fn start_stage(
     notifier: &Notifier,
     started: impl Fn((Process, Option<HealthCheck>)),
 ) -> Result<(), Error> {
-    let StageRequest { context, temp_files, stack_hook, files, devices, processes } = request;
+    let StageRequest { context, temp_files, stack_hook, warm, files, devices, mut processes } =
+        request;
     if let Some(devices) = devices {
         const RELEASE: &str = "for the last attempt's devices to be released";
         progress.begin(RELEASE.to_owned(), true)?;
@@ -156,23 +161,51 @@ fn start_stage(
     }
     let begin = |path: &Path| progress.begin(format!("to write {}", path.display()), false);
     let _open_pipes = files.map(|files| files.write(&context, begin)).transpose()?;
-    let mut hook_folder = None;
+    let mut stage =
+        warm::Stage { context: &context, temp_files: &temp_files, stack_hook: None, notifier };
     if stack_hook {
         progress.begin("to write a temporary file".to_owned(), false)?;
-        match stacks::write_hook(&temp_files) {
-            Ok(folder) => hook_folder = Some(folder),
-            Err(error) => notifier.warn(format!("{}; stacks will need py-spy", error.message)),
-        }
+        add_stack_hook(processes.iter_mut().map(|(_, spec, _)| spec), &mut stage);
     }
-    for (index, mut spec, input) in processes {
+    let mut warm_starts = warm::WarmStarts::default();
+    if processes.iter().any(|(_, spec, _)| spec.warm) {
+        progress.begin("for the program's libraries to be imported".to_owned(), true)?;
+        progress.step().is_always_slow = true;
+        let specs: Vec<_> = processes.iter().map(|(index, spec, _)| (*index, spec)).collect();
+        warm_starts = warm.prepare(&specs, &stage, &progress.is_cancelled);
+    }
+    for (index, spec, input) in processes {
         let program = spec.argv.first().map(|it| it.to_string_lossy()).unwrap_or_default();
         progress.begin(format!("to start {program} in {}", context.cwd.display()), false)?;
-        if let Some(folder) = &hook_folder {
-            stacks::use_hook(folder, &context, &mut spec);
-        }
-        let is_cancelled = &progress.is_cancelled;
-        let process = Process::spawn(index, &spec, input, &context, &temp_files, is_cancelled)?;
+        let (is_cancelled, warm) = (&progress.is_cancelled, warm_starts.take(index));
+        let process =
+            Process::spawn(index, &spec, input, &context, &temp_files, is_cancelled, warm)?;
         started((process, spec.health));
     }
+    warm.prepare_next(&warm_starts, &stage);
     Ok(())
+}
+
+/// Has a spare import the libraries of the processes that it may come to run.
+pub fn preload(request: StageRequest, mut processes: Vec<ProcessSpec>, notifier: &Notifier) {
+    let StageRequest { context, temp_files, stack_hook, warm, .. } = request;
+    let mut stage =
+        warm::Stage { context: &context, temp_files: &temp_files, stack_hook: None, notifier };
+    if stack_hook {
+        add_stack_hook(processes.iter_mut(), &mut stage);
+    }
+    warm.preload(&(0..).zip(&processes).collect::<Vec<_>>(), &stage);
+}
+
+fn add_stack_hook<'a>(
+    processes: impl Iterator<Item = &'a mut ProcessSpec>,
+    stage: &mut warm::Stage,
+) {
+    match stacks::write_hook(stage.temp_files) {
+        Ok(folder) => {
+            processes.for_each(|spec| stacks::use_hook(&folder, stage.context, spec));
+            stage.stack_hook = Some(folder.join("sitecustomize.py"));
+        }
+        Err(error) => stage.notifier.warn(format!("{}; stacks will need py-spy", error.message)),
+    }
 }

@@ -13,6 +13,7 @@ use super::sync::{SyncFolder, SyncSender};
 use super::{AgentSet, Console, JobConfig, work};
 use crate::machine::{Command, MachineInput, Pool};
 use crate::model::{AgentId, Event, HostId};
+use crate::os::OrLog;
 use crate::output::{Chunk, OutputSource};
 use crate::protocol::link::Sender;
 use crate::protocol::{AgentSettings, FromAgent, ToAgent};
@@ -212,6 +213,16 @@ impl LaunchedAgents {
         Ok(())
     }
 
+    /// A spare that cannot be planned is no reason to end a job that may never need it.
+    fn preload(&self, roster: &Roster, agent: AgentId) {
+        let plan = self.config.planner.plan(roster).and_then(|it| it(roster.members.len() - 1));
+        if let Some((link, plan)) =
+            self.agents[agent.0].link.as_ref().zip(plan.or_log("plan a spare"))
+        {
+            link.send(&ToAgent::Preload(plan.processes));
+        }
+    }
+
     fn is_connected(&self, host: HostId, pool: &Pool) -> bool {
         pool[host].agents.iter().all(|agent| self.agents[agent.0].link.is_some())
     }
@@ -268,6 +279,7 @@ impl AgentSet for LaunchedAgents {
                 self.tell_to_exit(host, pool);
             }
             Command::Start { roster, hosts } => self.start(&roster, &hosts, pool)?,
+            Command::Preload { roster, host } => self.preload(&roster, pool[host].agents[0]),
             Command::Send(agent, message) => {
                 if let Some(link) = &self.agents[agent.0].link {
                     link.send(&message);

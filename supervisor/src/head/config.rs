@@ -116,6 +116,7 @@ impl JobConfig {
             learns_hang_timeout: settings.learn_hang_timeout,
             has_progress: settings.progress.is_some(),
             is_watched: settings.stack_hook || self.is_watched(),
+            warms_spares: settings.warm_spares,
             timeout: settings.timeout,
             last_call: settings.last_call,
             max_restarts: settings.max_restarts,

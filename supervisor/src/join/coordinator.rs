@@ -300,6 +300,14 @@ impl AgentSet for Coordinator {
                 }
             }
             Command::Start { roster, hosts } => self.start(*roster, &hosts, pool),
+            Command::Preload { roster, host } => {
+                let with_all_facts = self.config.planner.needs_all_peers();
+                if let Some(summary) =
+                    RosterSummary::of(&roster, |_| "", with_all_facts).next_back()
+                {
+                    self.send(pool[host].agents[0], &ToAgent::PreloadMember(Box::new(summary)));
+                }
+            }
             Command::Send(agent, message) => self.send(agent, &message),
             // Each member shows the exits of its own processes.
             Command::Publish(Event::Exited(_)) => {}

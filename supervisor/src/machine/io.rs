@@ -86,6 +86,11 @@ pub enum Command {
         roster: Box<Roster>,
         hosts: Vec<(usize, HostId)>,
     },
+    /// Have this spare import what it would need as the last host of `roster`.
+    Preload {
+        roster: Box<Roster>,
+        host: HostId,
+    },
     Send(AgentId, ToAgent),
     Publish(Event),
     /// Always the last. Every agent that is left is to exit.

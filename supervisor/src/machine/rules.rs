@@ -28,6 +28,7 @@ pub struct Rules {
     pub has_progress: bool,
     /// Python ranks have the start-up hook, through which they can be inspected.
     pub is_watched: bool,
+    pub warms_spares: bool,
     pub timeout: Option<Duration>,
     /// How long a job that has enough hosts waits for more.
     pub last_call: Duration,

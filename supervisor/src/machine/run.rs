@@ -1,6 +1,7 @@
 //! One attempt, from the check of its hosts' addresses until its last process has ended.
 
 mod progress;
+mod spares;
 mod stacks;
 mod stopping;
 
@@ -63,6 +64,8 @@ pub struct Run {
     stack_request: Option<StackRequest>,
     stopping: Option<Stopping>,
     is_kill_left_to_scheduler: bool,
+    /// The spares that have been told what to import.
+    warm_spares: BTreeSet<HostId>,
 }
 
 impl Run {
@@ -91,6 +94,7 @@ impl Run {
             stack_request: None,
             stopping: None,
             is_kill_left_to_scheduler: false,
+            warm_spares: BTreeSet::new(),
         };
         run.probing = Some(run.send_probes(world));
         run
@@ -295,6 +299,7 @@ impl Run {
             world.publish(Event::Warming(world.pool.names_of_agents(&self.not_healthy)));
         }
         self.grow(world);
+        self.warm_up_spares(world);
         if !self.advance_stop(world) {
             return None;
         }

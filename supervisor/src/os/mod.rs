@@ -33,6 +33,12 @@ use rustix::process::{Resource, Rlimit};
 
 pub use self::diagnostics::OrLog;
 
+/// The number of that system call, for a process that has no C header to look it up in.
+#[cfg(target_os = "linux")]
+pub const SET_MEMPOLICY: libc::c_long = libc::SYS_set_mempolicy;
+#[cfg(not(target_os = "linux"))]
+pub const SET_MEMPOLICY: libc::c_long = -1;
+
 static FORCED_PORTABLE: AtomicBool = AtomicBool::new(false);
 static ORIGINAL_FILE_LIMIT: OnceLock<Rlimit> = OnceLock::new();
 

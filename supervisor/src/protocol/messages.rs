@@ -108,6 +108,8 @@ pub enum ToAgent {
     Report(Box<Report>),
     /// Goes to a spare, with the processes that it is likely to run. It imports their libraries.
     Preload(Vec<ProcessSpec>),
+    /// Goes to a member in place of `Preload`. It plans the processes from these numbers.
+    PreloadMember(Box<RosterSummary>),
     /// Answered by `Measured`.
     Measure,
 }

@@ -26,7 +26,7 @@ impl RosterSummary {
         roster: &'a Roster,
         role_of: impl Fn(usize) -> &'a str,
         with_all_facts: bool,
-    ) -> impl Iterator<Item = Self> {
+    ) -> impl DoubleEndedIterator<Item = Self> {
         let mut sizes: HashMap<&str, u32> = HashMap::new();
         let mut first_ranks = Vec::new();
         for (at, member) in roster.members.iter().enumerate() {

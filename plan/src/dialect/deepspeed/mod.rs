@@ -35,6 +35,8 @@ pub fn translate(args: &[OsString], caller: &Caller) -> Result<Translation, Erro
     let no_python = flags.is_set("--no_python");
     request.program = python_program(flags.script()?, module, no_python)?;
     request.verbosity = verbosity(&flags)?;
+    // This command line has no --no-mpi. DeepSpeed uses MPI only to find its rank, which it is told.
+    request.supervision.without_mpi = request.warm;
 
     let placed = placement::apply(&flags, caller, &mut request)?;
     pass_to_srun(&flags, &mut request)?;

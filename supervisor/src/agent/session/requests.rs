@@ -74,7 +74,10 @@ impl Session {
                 self.background.start(false, task)?;
             }
             ToAgent::Exit => self.exit(now),
-            ToAgent::StartMember { .. } | ToAgent::Event(_) | ToAgent::Report(_) => {
+            ToAgent::StartMember { .. }
+            | ToAgent::PreloadMember(_)
+            | ToAgent::Event(_)
+            | ToAgent::Report(_) => {
                 tracing::warn!("ignoring a message that is meant for a member of a joined job");
             }
         }

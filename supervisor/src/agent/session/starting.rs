@@ -11,8 +11,9 @@ use crate::agent::devices::DeviceWatch;
 use crate::agent::guardian::ToGuardian;
 use crate::agent::plan_files::PlanFiles;
 use crate::agent::prepare::StartContext;
-use crate::agent::starter::{StageRequest, StartedStage};
+use crate::agent::starter::{self, StageRequest, StartedStage};
 use crate::agent::stop::Kill;
+use crate::agent::warm::Warm;
 use crate::os::{self, OrLog};
 use crate::protocol::{DeviceCheck, FromAgent, Work};
 
@@ -21,12 +22,14 @@ const MANY_PROCESSES: usize = 32;
 /// How long a stop waits for one step of a start.
 const STOP_DELAY: Duration = Duration::from_secs(1);
 const WARNING_DELAY: Duration = Duration::from_secs(3);
+const SLOW_WARNING_DELAY: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct StartState {
     /// `None` until it is needed.
     devices: Option<DeviceWatch>,
     pub has_no_devices: bool,
+    pub warm: Warm,
     /// Time in which the job was suspended does not count against a step.
     last_suspended_at: Option<Instant>,
     /// When the step began that the user has been told of.
@@ -51,7 +54,14 @@ impl Session {
         self.workload.starter.start(request, self.background.notifier())
     }
 
-    pub(super) fn preload(&mut self, _processes: Vec<ProcessSpec>) {}
+    pub(super) fn preload(&mut self, processes: Vec<ProcessSpec>) {
+        let (request, notifier) = (self.stage_request(0), self.background.notifier());
+        let preload = move || {
+            starter::preload(request, processes, &notifier);
+            TaskResult::Done
+        };
+        self.background.start(true, preload).or_log("import a spare's libraries");
+    }
 
     pub(super) fn start_stage(&mut self, stage: u32) -> Result<(), Error> {
         let request = self.stage_request(stage);
@@ -63,6 +73,7 @@ impl Session {
             context: self.context.clone(),
             temp_files: self.temp_folder.files(),
             stack_hook: self.settings.stack_hook,
+            warm: self.starting.warm.clone(),
             files: None,
             devices: None,
             processes: self.workload.take_due(stage),
@@ -137,7 +148,7 @@ impl Session {
             self.cancel_start(now);
             let limit = humantime::format_duration(limit);
             self.send(FromAgent::Leaving(format!("gave up after waiting {limit} {}", step.what)));
-        } else if waited >= WARNING_DELAY
+        } else if waited >= if step.is_always_slow { SLOW_WARNING_DELAY } else { WARNING_DELAY }
             && self.starting.warned_of.replace(step.began) != Some(step.began)
         {
             self.send(warning(format!("waiting {}", step.what)));

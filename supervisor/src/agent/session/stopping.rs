@@ -91,6 +91,7 @@ impl Session {
         self.connection = None;
         self.lease.lose_head();
         self.setup_daemons.clear();
+        self.starting.warm.close();
         self.begin_stopping(0, StopReason::Cancel, now);
     }
 
@@ -104,7 +105,7 @@ impl Session {
     pub(super) fn begin_stopping(&mut self, stage: u32, reason: StopReason, now: Instant) {
         self.stop.take_if(|stop| stop.stage > stage);
         let new = || Stop::new(stage, reason, &self.settings, self.kill, now);
-        self.stop.get_or_insert_with(new).spared.clone_from(&self.setup_daemons);
+        self.stop.get_or_insert_with(new);
     }
 
     pub(super) fn continue_stopping(&mut self, now: Instant) {
@@ -114,6 +115,7 @@ impl Session {
         // Frozen processes can neither save their work nor exit.
         self.resume_processes();
         let Some(stop) = &mut self.stop else { return };
+        stop.spared = [self.setup_daemons.clone(), self.starting.warm.pids()].concat();
         let outside = if self.signal_merger.is_sigterm_pending() {
             OutsideSigterm::Possible
         } else if self.all_have_had_sigterm {

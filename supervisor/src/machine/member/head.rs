@@ -73,6 +73,13 @@ impl MemberMachine {
                     self.send_to_head(FromAgent::Error(error));
                 }
             }
+            ToAgent::PreloadMember(summary) if self.world.pool[HOST].state == HostState::Ready => {
+                if let Ok(roster) = summary.roster(&self.world.pool.member(HOST)) {
+                    self.world
+                        .commands
+                        .push_back(Command::Preload { roster: Box::new(roster), host: HOST });
+                }
+            }
             // It was meant for an agent whose loss the head has been told of.
             ToAgent::Stop { .. } if !self.is_busy => {}
             ToAgent::Suspend(is_suspended) => {
@@ -91,7 +98,6 @@ impl MemberMachine {
             | ToAgent::Renewed(_)
             | ToAgent::Clear { .. }
             | ToAgent::Measure
-            | ToAgent::Preload(_)
             | ToAgent::GetStacks => self.world.send(&[AGENT], &message),
             _ => {}
         }

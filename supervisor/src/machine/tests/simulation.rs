@@ -35,6 +35,7 @@ pub fn rules(supply: Supply, min_hosts: usize, max_hosts: usize, max_restarts: u
         learns_hang_timeout: false,
         has_progress: false,
         is_watched: false,
+        warms_spares: false,
         timeout: None,
         last_call: 2 * SECOND,
         max_restarts,
