@@ -40,7 +40,8 @@ const MODULES: [(&str, &str); 17] = modules!(
     "server",
     "settings",
     "stops",
-    "native_reads", "python_reads"
+    "native_reads",
+    "python_reads"
 );
 
 /// What all of an agent's interpreters for one program have in common.
