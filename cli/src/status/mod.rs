@@ -45,7 +45,8 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8, Error> {
 }
 
 fn json(status: &Status) -> String {
-    launch_runner_core::escape::json(&serde_json::json!(status).to_string()) + "\n"
+    // Its keys are all text, so it cannot fail.
+    launch_runner_core::escape::json(&serde_json::to_string(status).unwrap_or_default()) + "\n"
 }
 
 /// The status as text that may scroll.

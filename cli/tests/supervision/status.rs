@@ -147,6 +147,15 @@ fn restart_runs_todays_code_and_uses_no_restart() {
 }
 
 #[test]
+fn restarting_a_synced_job_warns_that_edits_are_not_copied() {
+    let site = Site::here();
+    site.write("code/train", "#!/bin/sh\nexec sleep 1000");
+    run(&mut site.launch("--detach --name it --sync --cwd code ./train")).success();
+    run(&mut site.bare("restart it")).success().says("warning: the ranks run the copy that --sync");
+    run(&mut site.bare("stop it")).success();
+}
+
+#[test]
 fn a_job_whose_ranks_have_not_started_is_not_restarted() {
     let site = Site::here();
     let job =

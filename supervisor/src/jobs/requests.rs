@@ -78,15 +78,18 @@ impl Record {
         let mut client = self.connect()?;
         // A restart has no time limit, so a suspended head is found out first.
         client.request(&Request::Status, BUSY_TIMEOUT).map_err(|it| self.no_answer(&it))?;
-        match client.request(&Request::Restart, Duration::MAX) {
-            Ok(Reply::Restarted(attempt)) => Ok(*attempt),
-            Ok(Reply::NotRestarted(why)) => {
-                Err(Error::cluster(format!("job {} has not restarted: {why}", self.id))
-                    .hint(format!("`launch status {}` shows its attempts", self.id)))
-            }
-            Ok(_) => Err(self.cannot_restart()),
-            Err(error) => Err(self.no_answer(&error)),
-        }
+        let why = match client.request(&Request::Restart, Duration::MAX) {
+            Ok(Reply::Restarted(attempt)) => return Ok(*attempt),
+            Ok(Reply::NotRestarted(why)) => why,
+            Ok(_) => return Err(self.cannot_restart()),
+            // The head of a job that ends may exit before it has replied.
+            Err(error) => match self.attempts().pop().and_then(|last| last.summary) {
+                Some(summary) => format!("it has ended: {summary}"),
+                None => return Err(self.no_answer(&error)),
+            },
+        };
+        Err(Error::cluster(format!("job {} has not restarted: {why}", self.id))
+            .hint(format!("`launch status {}` shows its attempts", self.id)))
     }
 
     fn cannot_restart(&self) -> Error {

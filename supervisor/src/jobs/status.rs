@@ -84,7 +84,10 @@ impl Record {
             return self.status_from_the_folder(None);
         }
         let why = match self.ask_for_details() {
-            Ok(details) => return self.status_with(details, None),
+            Ok(details) => {
+                let incomplete = self.missing_ranks(&details).map(str::to_owned);
+                return self.status_with(details, incomplete);
+            }
             Err(why) => why,
         };
         // The job may have ended since its record was read.
@@ -128,6 +131,18 @@ impl Record {
             Some(Reply::Details(details)) => Ok(*details),
             Some(_) => Err(OLDER_HEAD.to_owned()),
             None => Err("its head has not answered, and may be suspended".to_owned()),
+        }
+    }
+
+    fn missing_ranks(&self, details: &Details) -> Option<&'static str> {
+        match details.phase.as_deref()? {
+            "running" if self.member_id.is_some() => {
+                Some("only this instance's ranks are shown: the job's head has them all")
+            }
+            "running" if details.ranks.is_empty() && self.ranks > 0 => {
+                Some("its ranks cannot be shown: its head is busy")
+            }
+            _ => None,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use launch_fixtures::{run, wait_until};
+use launch_fixtures::{run, testbed, wait_until};
 
 use super::second_attempt;
 use crate::joining::Meeting;
@@ -84,6 +84,15 @@ fn only_the_head_of_a_joined_job_serves_them_and_for_every_rank() {
 }
 
 #[test]
+fn a_joined_job_whose_head_cannot_have_the_port_is_stopped() {
+    let (meeting, taken) = (Meeting::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let options = format!("--num-nodes 2 --metrics {}", taken.local_addr().unwrap());
+    let head = meeting.start(&options, "touch ran");
+    head.finish().exits(2).says("cannot serve --metrics");
+    assert!(!meeting.site.path("ran").exists());
+}
+
+#[test]
 #[ignore = "needs promtool, which fixtures/testbed installs"]
 fn promtool_accepts_the_metrics() {
     let site = Site::here();
@@ -93,11 +102,6 @@ fn promtool_accepts_the_metrics() {
     assert!(page.contains("launch_rank_memory_bytes{"), "{page}");
     site.write("page", &page);
     let mut check = site.command("sh");
-    let checked = run(check.args(["-c", r#""$0" check metrics <page"#]).arg(promtool()));
+    let checked = run(check.args(["-c", r#""$0" check metrics <page"#]).arg(testbed::promtool()));
     assert_eq!(checked.success().stderr, "");
-}
-
-fn promtool() -> String {
-    let tools = std::env::var("TESTBED_TOOLS").unwrap_or("/opt/testbed".into());
-    format!("{tools}/prometheus/usr/bin/promtool")
 }
