@@ -11,8 +11,8 @@ use crate::os::{self, usage};
 /// further than the longest.
 const SHORTEST_SPAN: Duration = Duration::from_millis(200);
 const LONGEST_SPAN: Duration = Duration::from_secs(60);
-/// Work is repeated only after this many times its cost, so that it takes 0.1 % of a core.
-const REST_FACTOR: u32 = 1000;
+/// Work is repeated only after this many times its cost, so that it takes 0.05 % of a core.
+const REST_FACTOR: u32 = 2000;
 /// A trend is that of about this long, from sizes that are noted at least so far apart.
 const TREND_SPAN: Duration = Duration::from_secs(10 * 60);
 const TREND_STEP: Duration = Duration::from_secs(2);
