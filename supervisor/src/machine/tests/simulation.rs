@@ -255,6 +255,7 @@ impl Simulation {
             }
             Command::Postpone(_) => {}
             Command::Reject(error) => self.rejections.push(error),
+            Command::Preload { .. } => {}
             Command::Start { hosts, .. } => {
                 assert!(self.running.is_subset(&self.silent), "the last attempt is still alive");
                 let hosts: Vec<_> = hosts.into_iter().map(|(_, host)| host).collect();

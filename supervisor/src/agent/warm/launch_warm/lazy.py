@@ -47,7 +47,7 @@ class Surroundings(NamedTuple):
     variables: dict[str, str]
     path: list[str]
     cwd: str
-    finders: list[object]
+    finders: Sequence[object]
     attributes: Attributes
 
 
