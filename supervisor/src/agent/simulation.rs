@@ -96,7 +96,12 @@ pub fn answer(message: &ToAgent, host: usize) -> Vec<FromAgent> {
         ToAgent::Stop { stage, .. } => {
             vec![FromAgent::Stopped { stage: *stage, result: StopResult::default() }]
         }
-        ToAgent::Measure => vec![FromAgent::Measured(Default::default())],
+        ToAgent::Sample(round) => {
+            vec![FromAgent::Sampled(crate::protocol::Sample {
+                round: *round,
+                ..Default::default()
+            })]
+        }
         ToAgent::GetStacks => vec![FromAgent::Stacks(Vec::new())],
         _ => Vec::new(),
     }

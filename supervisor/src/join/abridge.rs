@@ -12,7 +12,8 @@ const MAX_STACKS: usize = 2;
 pub fn event(mut event: Event) -> Option<Event> {
     match &mut event {
         // Another member asks only for the stacks of its own processes.
-        Event::Stacks(_) => return None,
+        Event::Stacks(_) | Event::Verdict(_) => return None,
+        Event::Slow(ranks) => ranks.truncate(MAX_HOSTS_LISTED),
         Event::Started { hosts: text, .. }
         | Event::Waiting { missing: text, .. }
         | Event::Warming(text)

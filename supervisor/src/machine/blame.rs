@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use crate::model::{Exit, HostId, traceback};
+use crate::model::{Exit, HostId, text, traceback};
 use crate::protocol::ProcessExit;
 
 /// A peer's failure never makes a process crash, so a crash counts as this much earlier.
@@ -21,6 +21,8 @@ enum Suspicion {
     FailedAlone,
     /// It was stopped, but had written a traceback of its own before that.
     WasRaising,
+    /// It aborted on a peer's data, so either of them may have passed the wrong size.
+    GotOtherSize,
     HelperFailed,
     MayHaveLostItsPeer,
     LostItsPeer,
@@ -50,14 +52,24 @@ pub struct Blame {
     suspect: Option<Suspect>,
     pub followers: Vec<u32>,
     pub stopped: Vec<u32>,
+    /// The ranks that have exited 0 by themselves, in that order.
+    finished: Vec<(HostId, Exit)>,
+    /// Some rank's collective has failed because a rank had left, or because it took too long.
+    has_missed_a_rank: bool,
+    has_timed_out: bool,
 }
 
 impl Blame {
     pub fn add(&mut self, now: Duration, host: HostId, process: ProcessExit) {
         let Some(suspicion) = suspicion(&process) else {
             self.stopped.extend(process.exit.rank.filter(|_| process.was_stopped));
+            if !process.was_stopped && !process.is_helper && process.exit.rank.is_some() {
+                self.finished.push((host, process.exit));
+            }
             return;
         };
+        self.has_missed_a_rank |= traceback::reports_departed_rank(error_of(&process.exit));
+        self.has_timed_out |= traceback::reports_time_out(error_of(&process.exit));
         let head_start = match process.exit.signal.as_deref() {
             Some("SIGKILL" | "SIGSEGV" | "SIGBUS" | "SIGILL" | "SIGFPE") => CRASH_HEAD_START,
             _ if process.exit.last_words.is_empty() => SILENT_EXIT_HEAD_START,
@@ -87,13 +99,40 @@ impl Blame {
     pub fn culprit(&self) -> Option<(HostId, &Exit)> {
         self.suspect.as_ref().map(|suspect| (suspect.host, &suspect.exit))
     }
+
+    pub fn finished_ranks(&self) -> impl Iterator<Item = u32> {
+        self.finished.iter().filter_map(|(_, exit)| exit.rank)
+    }
+
+    /// The rank that has aborted on data of another size, if that is the strongest suspect.
+    pub fn aborted_on_size(&self) -> Option<u32> {
+        self.suspect.as_ref().filter(|it| it.suspicion == Suspicion::GotOtherSize)?.exit.rank
+    }
+
+    /// The first rank to exit 0, if every failure was only the loss of a peer that had left.
+    pub fn early_leaver(&self) -> Option<(HostId, Exit)> {
+        let only_victims = self.suspect.as_ref()?.suspicion == Suspicion::LostItsPeer;
+        let was_needed = only_victims && self.has_missed_a_rank && !self.has_timed_out;
+        let (host, exit) = self.finished.first().filter(|_| was_needed)?;
+        let mut problem = text::LEFT_EARLY.to_owned();
+        let others: Vec<_> = self.finished_ranks().skip(1).collect();
+        if !others.is_empty() {
+            problem += &format!("; {} exited 0 after it", text::ranks(&others));
+        }
+        Some((*host, Exit { problem: Some(problem), ..exit.clone() }))
+    }
+}
+
+/// An abort prints frames after its reason. Elsewhere an earlier line may be an old warning.
+fn error_of(exit: &Exit) -> &str {
+    let words = exit.last_words.as_str();
+    let is_one_error =
+        exit.signal.as_deref() == Some("SIGABRT") || words.contains(traceback::HEADER);
+    if is_one_error { words } else { words.lines().last().unwrap_or_default() }
 }
 
 fn suspicion(process: &ProcessExit) -> Option<Suspicion> {
-    let (signal, words) = (process.exit.signal.as_deref(), process.exit.last_words.as_str());
-    // An abort prints frames after its reason. Elsewhere an earlier line may be an old warning.
-    let is_one_error = signal == Some("SIGABRT") || words.contains(traceback::HEADER);
-    let error = if is_one_error { words } else { words.lines().last().unwrap_or_default() };
+    let (signal, error) = (process.exit.signal.as_deref(), error_of(&process.exit));
     let lost_peer = signal == Some("SIGPIPE") || traceback::reports_lost_peer(error);
     let may_have = traceback::may_report_lost_peer(error);
     match process {
@@ -104,6 +143,9 @@ fn suspicion(process: &ProcessExit) -> Option<Suspicion> {
             Some(if may_have { Suspicion::MayHaveLostItsPeer } else { Suspicion::WasRaising })
         }
         ProcessExit { was_stopped: true, .. } => None,
+        _ if traceback::reports_size_mismatch(&process.exit.last_words) => {
+            Some(Suspicion::GotOtherSize)
+        }
         _ if lost_peer => Some(Suspicion::LostItsPeer),
         _ if may_have => Some(Suspicion::MayHaveLostItsPeer),
         ProcessExit { is_helper: true, .. } => Some(Suspicion::HelperFailed),
@@ -179,6 +221,25 @@ mod tests {
         stuck.exit.signal = Some("SIGTERM".into());
         let culprit = blamed([(0, failure(0, "Broken pipe")), (5000, stuck)]);
         assert_eq!((culprit.rank, culprit.code), (Some(2), 1));
+    }
+
+    #[test]
+    fn a_rank_that_exited_0_is_blamed_only_if_a_collective_has_missed_it() {
+        let leaver = |errors: &[&str]| {
+            let mut blame = Blame::default();
+            let finished = ProcessExit { is_failure: false, ..failure(2, "") };
+            for process in errors.iter().map(|it| failure(0, it)).chain([finished]) {
+                blame.add(Duration::from_secs(10), HostId(0), process);
+            }
+            blame.early_leaver().and_then(|(_, exit)| exit.rank)
+        };
+        let missed = "[gloo/transport/tcp/pair.cc:537] Read error: Connection reset by peer";
+        assert_eq!(leaver(&[missed]), Some(2));
+        assert_eq!(leaver(&["ncclRemoteError: remote process exited"]), Some(2));
+        assert_eq!(leaver(&[missed, "ValueError"]), None);
+        assert_eq!(leaver(&[missed, "[gloo] Timed out waiting 1800000ms for recv"]), None);
+        assert_eq!(leaver(&["upload failed: Connection reset by peer"]), None);
+        assert_eq!(leaver(&[]), None);
     }
 
     #[test]

@@ -1,7 +1,10 @@
 //! One attempt, from the check of its hosts' addresses until its last process has ended.
 
+mod lateness;
+mod lineup;
 mod progress;
 mod spares;
+mod sampling;
 mod stacks;
 mod stopping;
 
@@ -12,6 +15,7 @@ use launch_runner_core::Error;
 use launch_runner_core::roster::Roster;
 
 use self::progress::Progress;
+use self::sampling::Sampling;
 use self::stacks::StackRequest;
 use self::stopping::Stopping;
 use super::host::LauncherState;
@@ -52,6 +56,7 @@ pub struct Run {
     stages: Vec<u32>,
     next_stage: Option<u32>,
     progress: Progress,
+    sampling: Sampling,
     last_disconnect_at: Time,
     /// When a rank was first found to be at fault.
     failed_at: Option<Time>,
@@ -85,6 +90,7 @@ impl Run {
             stages: vec![0],
             next_stage: None,
             progress: Progress::new(world),
+            sampling: Sampling::default(),
             last_disconnect_at: world.now,
             failed_at: None,
             health_notice_at: world.now + FIRST_HEALTH_NOTICE,
@@ -177,6 +183,7 @@ impl Run {
             }
             FromAgent::Writing => self.note_output(world.now),
             FromAgent::Measured(measurement) => self.on_measured(agent, measurement, world),
+            FromAgent::Sampled(sample) => self.on_sampled(agent, sample, world),
             FromAgent::Stacks(stacks) => self.on_stacks(agent, stacks, world),
             FromAgent::Stopped { stage, result } => self.on_stopped(agent, stage, result, world),
             _ => {}
@@ -278,6 +285,7 @@ impl Run {
     pub fn deadline(&self, world: &World) -> Option<Time> {
         let deadlines = [
             self.progress_deadline(world),
+            self.sampling_deadline(world),
             self.is_waiting_for_health().then_some(self.health_notice_at),
             self.grow_at,
             self.delayed_stop.map(|(at, _)| at),
@@ -289,7 +297,7 @@ impl Run {
     /// Does what is due. Once the attempt is over, gives the verdict on it.
     pub fn advance(&mut self, ending: Option<&Attempt>, world: &mut World) -> Option<Verdict> {
         if let Some((_, outcome)) = self.delayed_stop.filter(|(at, _)| world.now >= *at) {
-            self.stop(outcome, 125, world);
+            self.stop_after_delay(outcome, world);
         }
         self.start_if_probed(world);
         self.advance_progress(world);
@@ -300,6 +308,7 @@ impl Run {
         }
         self.grow(world);
         self.warm_up_spares(world);
+        self.advance_sampling(world);
         if !self.advance_stop(world) {
             return None;
         }

@@ -9,7 +9,7 @@ use super::blame::Blame;
 use super::host::LauncherState;
 use super::pool::Pool;
 use super::{Rules, Supply, Time, World};
-use crate::model::{Attempt, HostId, Outcome};
+use crate::model::{Attempt, Exit, HostId, Outcome, text};
 
 const DISTINCT_ERRORS_SHOWN: usize = 5;
 /// How soon after the loss of a spare a launcher ends on the other hosts, if it does.
@@ -75,6 +75,8 @@ pub struct Evidence {
     /// Until the verdict, its outcome is the first reason to stop.
     pub attempt: Attempt,
     pub blame: Blame,
+    /// The rank that the collectives have shown to be at fault, and its host.
+    pub odd_rank: Option<(HostId, Exit)>,
     pub lost_hosts: Vec<HostFailure>,
     pub first_loss_at: Option<Time>,
     /// The last spare that the launcher said it had lost, and when.
@@ -96,7 +98,15 @@ impl Evidence {
 
     /// `ending` is why the job ends, if it does.
     pub fn verdict(self, ending: Option<&Attempt>, world: &World) -> Verdict {
-        let Self { mut attempt, blame, mut lost_hosts, first_loss_at, lost_spare, began } = self;
+        let Self {
+            mut attempt,
+            mut blame,
+            odd_rank,
+            mut lost_hosts,
+            first_loss_at,
+            lost_spare,
+            began,
+        } = self;
         let is_all_or_none = world.rules.is_all_or_none();
         if let Some(((at, spare), first_loss_at)) = lost_spare.zip(first_loss_at)
             && is_all_or_none
@@ -130,9 +140,24 @@ impl Evidence {
                 attempt.exit_code = cancellation.exit_code;
             }
             (Outcome::Failed, _) => {
-                culprit_host = blame.culprit().map(|(host, _)| host);
-                attempt.culprit = blame.culprit().map(|(_, exit)| exit.clone());
-                attempt.exit_code = attempt.culprit.as_ref().map_or(1, |culprit| culprit.code);
+                let failed = blame.culprit().map(|(host, exit)| (host, exit.clone()));
+                attempt.exit_code = failed.as_ref().map_or(1, |(_, exit)| exit.code);
+                // The rank that failed shows what the fault of another has led to.
+                let odd_rank = odd_rank.zip(failed.clone()).map(|((host, odd), (_, failed))| {
+                    let signal = failed.signal.filter(|_| failed.rank == odd.rank);
+                    (host, Exit { code: failed.code, signal, last_words: failed.last_words, ..odd })
+                });
+                let cause = odd_rank.or_else(|| blame.early_leaver());
+                if cause.is_some() {
+                    blame.followers.extend(failed.as_ref().and_then(|(_, exit)| exit.rank));
+                }
+                (culprit_host, attempt.culprit) = cause.or(failed).unzip();
+            }
+            (Outcome::Hung, _) => {
+                attempt.error = hang_error(odd_rank.is_some(), world);
+                let code = attempt.exit_code;
+                let culprit = odd_rank.map(|(host, exit)| (host, Exit { code, ..exit }));
+                (culprit_host, attempt.culprit) = culprit.unzip();
             }
             (Outcome::HostLost, _) => {
                 let (error, hosts) = explain_losses(lost_hosts, world);
@@ -196,20 +221,25 @@ fn explain_losses(mut lost: Vec<HostFailure>, world: &World) -> (Error, Vec<Host
     (combine(&lost, pool), hosts)
 }
 
-/// The error that goes with `outcome`, if that is the end of a time limit.
+/// The error that goes with `outcome`, if that is the end of the job's time.
 pub fn time_limit_error(outcome: Outcome, rules: &Rules) -> Option<Error> {
-    let (what, limit, hint) = match outcome {
-        Outcome::TimedOut => {
-            ("the job has run for", rules.timeout?, "raise --timeout if it needs longer")
-        }
-        Outcome::Hung => (
-            "no rank has written for",
-            rules.hang_timeout?,
-            "the rarest stack comes first, and is most often what the others wait for",
-        ),
-        _ => return None,
+    let limit = humantime::format_duration(rules.timeout.filter(|_| outcome == Outcome::TimedOut)?);
+    let error = Error::new(ErrorKind::Timeout, format!("the job has run for {limit}"));
+    Some(error.hint("raise --timeout if it needs longer"))
+}
+
+fn hang_error(has_culprit: bool, world: &World) -> Option<Error> {
+    let (rules, limit) = (&world.rules, world.hang_limit.or(world.rules.hang_timeout)?);
+    let what = if rules.has_progress { "no progress for" } else { "no rank has written for" };
+    let message = match rules.learns_hang_timeout {
+        true => format!("{what} {}, the limit learned from the job so far", text::seconds(limit)),
+        false => format!("{what} {}", humantime::format_duration(limit)),
     };
-    let message = format!("{what} {}", humantime::format_duration(limit));
+    let hint = match (has_culprit, rules.learns_hang_timeout) {
+        (_, true) => "if so long a pause is normal, give --hang-timeout a longer time than this",
+        (true, _) => "if so long a pause is normal, raise --hang-timeout",
+        _ => "the rarest stack comes first, and is most often what the others wait for",
+    };
     Some(Error::new(ErrorKind::Timeout, message).hint(hint))
 }
 

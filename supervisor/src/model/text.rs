@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use launch_runner_core::hostlist::fold;
 
-use super::{Attempt, Exit, Outcome, Reason, Report};
+use super::{Attempt, Exit, Outcome, Reason, Report, TimeAccount, traceback};
 use crate::os::signal;
 
 /// How the `problem` of a process begins when the kernel has confirmed a kill for memory.
 pub const OUT_OF_MEMORY: &str = "was killed for lack of memory";
+/// How that of a rank begins which is at fault although it succeeded.
+pub const LEFT_EARLY: &str = "exited with code 0 while its peers still needed it";
 
 const GROUPS_SHOWN: usize = 8;
 /// Attempts that ended alike share a line when there are this many in a row.
@@ -20,13 +22,13 @@ const HISTORY_SHOWN: usize = 20;
 
 impl Report {
     /// The lines that end a failed job, without the [`hint`](Self::hint). For a job that went well
-    /// it is empty.
+    /// it is empty, or with a pattern for progress the one line about its goodput.
     pub fn message(&self) -> String {
         let Some((last, earlier)) = self.attempts.split_last() else { return String::new() };
         let went_well =
             matches!(last.outcome, Outcome::Succeeded | Outcome::Finished | Outcome::OutputClosed);
         if earlier.is_empty() && went_well && last.survivors.is_empty() && last.killed.is_empty() {
-            return String::new();
+            return self.time().and_then(goodput).unwrap_or_default();
         }
         let mut lines = vec![last.to_string()];
         if !earlier.is_empty() {
@@ -39,6 +41,7 @@ impl Report {
             lines.push(format!("not confirmed: that all old processes have ended on {hosts}"));
         }
         lines.extend(self.not_restarted.iter().map(|reason| format!("not restarted: {reason}")));
+        lines.extend(self.time().and_then(goodput));
         lines.join("\n")
     }
 
@@ -46,6 +49,25 @@ impl Report {
     pub fn hint(&self) -> Option<&str> {
         self.attempts.last()?.hint()
     }
+}
+
+/// `goodput 91% of 2h; the rest: 6m starting, 5m repeating steps`.
+fn goodput(time: TimeAccount) -> Option<String> {
+    let show = |part: f64| Duration::try_from_secs_f64(part).ok().map(seconds);
+    let parts = [
+        (time.starting, "starting"),
+        (time.detecting, "detecting failures"),
+        (time.stopping, "stopping"),
+        (time.waiting, "waiting"),
+        (time.repeating, "repeating steps"),
+    ];
+    // Less than this would be shown as no time at all.
+    let parts = parts.into_iter().filter(|(part, _)| *part >= 0.05);
+    let rest: Vec<_> =
+        parts.filter_map(|(part, name)| Some(format!("{} {name}", show(part)?))).collect();
+    let total = Some(time.total()).filter(|total| *total > 0.0)?;
+    let share = format!("goodput {:.0}% of {}", 100.0 * time.useful / total, show(total)?);
+    Some(if rest.is_empty() { share } else { format!("{share}; the rest: {}", rest.join(", ")) })
 }
 
 /// A line for each attempt, or for each run of attempts that ended alike.
@@ -88,6 +110,7 @@ impl Attempt {
     /// What ended it, in one line.
     pub fn headline(&self) -> String {
         match (self.outcome, &self.culprit, &self.error) {
+            (Outcome::Hung, Some(culprit), Some(error)) => format!("{}: {culprit}", error.message),
             (_, _, Some(error)) => error.message.lines().next().unwrap_or_default().to_owned(),
             (Outcome::Failed, Some(culprit), _) => culprit.to_string(),
             (Outcome::Cancelled, ..) if self.reason == Some(Reason::Restart) => {
@@ -112,7 +135,23 @@ impl Attempt {
             return (!self.killed.is_empty())
                 .then_some("raise --grace to give ranks longer to save");
         };
-        if culprit.problem.is_some() && culprit.code == 124 {
+        let problem = culprit.problem.as_deref().unwrap_or_default();
+        if problem.starts_with(OUT_OF_MEMORY) {
+            return Some("use less memory in each rank, or ask for more for the job");
+        }
+        if problem.starts_with(LEFT_EARLY) {
+            return Some("every rank must make the same collectives: check for uneven shards");
+        }
+        if traceback::reports_size_mismatch(&culprit.last_words) {
+            return Some(match self.verdict {
+                Some(_) => "every rank must pass the same shape and type to a collective",
+                None => "a peer may have passed the wrong shape: --hang-timeout finds out which",
+            });
+        }
+        if traceback::reports_debugger_quit(&culprit.last_words) {
+            return Some("the debugger had no input: pass --stdin with the number of that rank");
+        }
+        if !problem.is_empty() && culprit.code == 124 {
             return Some("see its output, or raise --health-timeout if it was still loading");
         }
         match culprit.signal.as_deref()? {
@@ -129,7 +168,11 @@ impl fmt::Display for Attempt {
             Some(error) => f.write_str(&error.message)?,
             None => f.write_str(&self.headline())?,
         }
-        if let Some(culprit) = &self.culprit {
+        // The headline of a failure is the verdict already, if that has named a rank.
+        if let Some(verdict) = self.verdict.as_ref().filter(|it| **it != self.headline()) {
+            write!(f, "\n{verdict}")?;
+        }
+        if let Some(culprit) = self.culprit.as_ref().filter(|_| self.outcome != Outcome::Hung) {
             indented(f, &culprit.last_words)?;
             let others = [(&self.followers, "failed after it"), (&self.stopped, "stopped")];
             let others: Vec<_> = others

@@ -27,6 +27,22 @@ const BROKEN_CONNECTION: [&str; 13] = [
 const POSSIBLY_BROKEN_CONNECTION: [&str; 4] =
     ["connection aborted", "connection refused", "connectionerror", "eoferror"];
 
+/// What a collective library prints when its peer has closed the connection, and not merely been
+/// slow. They count only on a line that also has one of the libraries' names.
+const CLOSED_CONNECTION: [&str; 5] = [
+    "broken pipe",
+    "by peer",
+    "connection was likely closed",
+    "remote process exited",
+    "socket closed",
+];
+/// The last is no name, but only Gloo words it so.
+const COLLECTIVE_LIBRARIES: [&str; 4] =
+    ["gloo", "nccl", "torch.distributed", "connection closed by peer"];
+const TIME_OUTS: [&str; 2] = ["collective operation timeout", "timed out waiting"];
+/// Gloo aborts with this when a peer sends more than the rank expects.
+const SIZE_MISMATCH: &str = "op.preamble.length <= op.nbytes";
+
 /// The traceback that `output` ends with.
 pub fn final_traceback(output: &str) -> Option<String> {
     let lines = visible_lines(output);
@@ -60,13 +76,42 @@ pub fn may_report_lost_peer(words: &str) -> bool {
     contains_any(words, &POSSIBLY_BROKEN_CONNECTION)
 }
 
-/// A traceback's source lines do not count.
+/// Whether a collective failed because another rank had left.
+pub fn reports_departed_rank(words: &str) -> bool {
+    error_lines(words)
+        .any(|line| has_any(&line, &CLOSED_CONNECTION) && has_any(&line, &COLLECTIVE_LIBRARIES))
+}
+
+/// Whether a collective failed because it had waited for too long.
+pub fn reports_time_out(words: &str) -> bool {
+    contains_any(words, &TIME_OUTS)
+}
+
+/// Whether the rank and a peer passed data of different sizes to a collective.
+pub fn reports_size_mismatch(words: &str) -> bool {
+    words.contains(SIZE_MISMATCH)
+}
+
+/// Whether Python's debugger has ended the program, as it does when it can read no command.
+pub fn reports_debugger_quit(words: &str) -> bool {
+    contains_any(words, &["bdbquit"])
+}
+
 fn contains_any(words: &str, phrases: &[&str]) -> bool {
+    error_lines(words).any(|line| has_any(&line, phrases))
+}
+
+fn has_any(line: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| line.contains(phrase))
+}
+
+/// The lines in lower case. A traceback's source lines do not count.
+fn error_lines(words: &str) -> impl Iterator<Item = String> {
     let in_traceback = words.contains(HEADER);
-    words.lines().filter(|line| !(in_traceback && line.starts_with(' '))).any(|line| {
-        let line = line.to_lowercase();
-        phrases.iter().any(|phrase| line.contains(phrase))
-    })
+    words
+        .lines()
+        .filter(move |line| !(in_traceback && line.starts_with(' ')))
+        .map(str::to_lowercase)
 }
 
 /// The code in `application called MPI_Abort(MPI_COMM_WORLD, 7)`.

@@ -75,6 +75,14 @@ fn children(pid: i32) -> Vec<Process> {
     lists.split_whitespace().filter_map(|child| inspect(child.parse().ok()?)).collect()
 }
 
+/// The letter for the state of a process, and the kernel's function that it sleeps in.
+pub fn state(pid: i32) -> Option<(char, String)> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let letter = String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.chars().next()?;
+    let function = fs::read_to_string(format!("/proc/{pid}/wchan")).ok();
+    Some((letter, function.filter(|name| name != "0").unwrap_or_default()))
+}
+
 /// The stopped processes that have `file` open.
 pub fn suspended_holders(file: &std::path::Path) -> Vec<i32> {
     let Ok(file) = file.canonicalize() else { return Vec::new() };

@@ -49,6 +49,13 @@ pub fn descendants(root: i32, groups: &[i32]) -> Vec<Process> {
     super::family(all, root, |p| known.contains(&p.pid) && !known.contains(&p.parent))
 }
 
+/// The letter for the state of a process, and an empty name for the function that it sleeps in.
+pub fn state(pid: i32) -> Option<(char, String)> {
+    let mut ps = Command::new("ps");
+    let output = ps.args(["-o", "stat=", "-p", &pid.to_string()]).output().or_log("run ps")?;
+    Some((String::from_utf8_lossy(&output.stdout).trim().chars().next()?, String::new()))
+}
+
 /// Every live process, with its group.
 fn process_table() -> Option<Vec<(Process, i32)>> {
     let mut ps = Command::new("ps");

@@ -1,4 +1,4 @@
-//! Suspending this process, as Ctrl-Z does, and resuming another.
+//! Suspending this process, as Ctrl-Z does, and resuming another. Also whether one can run.
 
 use std::any::Any;
 use std::os::unix::net::UnixStream;
@@ -10,6 +10,29 @@ use super::{own_pid, signal};
 type Preparation = Box<dyn Fn() -> Box<dyn Any> + Send>;
 
 static PREPARATIONS: Mutex<Vec<Preparation>> = Mutex::new(Vec::new());
+
+/// What keeps a process from running.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum State {
+    /// A signal or a debugger has stopped it.
+    Stopped,
+    /// Its main thread is in an uninterruptible sleep, in this function if that is not empty.
+    InKernel(String),
+    Other,
+}
+
+pub fn state(pid: i32) -> State {
+    #[cfg(target_os = "linux")]
+    let found =
+        if super::native() { super::linux::state(pid) } else { super::portable::state(pid) };
+    #[cfg(not(target_os = "linux"))]
+    let found = super::portable::state(pid);
+    match found {
+        Some(('T' | 't', _)) => State::Stopped,
+        Some(('D' | 'U', function)) => State::InKernel(function),
+        _ => State::Other,
+    }
+}
 
 /// Calls `prepare` before each suspension, and drops its result afterwards. It must not block.
 pub fn before_each<T: 'static>(prepare: impl Fn() -> T + Send + 'static) {

@@ -1,5 +1,7 @@
 //! The messages. In a joined job each member acts as one agent towards the head.
 
+mod inspection;
+
 use std::ffi::OsString;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -11,8 +13,9 @@ use launch_runner_core::process::{HostPlan, Preparation, ProcessSpec};
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
+pub use self::inspection::*;
 use super::{AgentIdentity, LeaseTerms, MeasureSettings, Measurement, RosterSummary};
-use crate::model::{Event, Exit, ProcessName, Report, Signal, Stream};
+use crate::model::{Event, Exit, Report, Signal, Stream};
 use crate::os;
 
 /// An agent's first message. All later ones are [`FromAgent`].
@@ -112,6 +115,8 @@ pub enum ToAgent {
     PreloadMember(Box<RosterSummary>),
     /// Answered by `Measured`.
     Measure,
+    /// Asks when the ranks entered their latest collectives. `Sampled` repeats this number.
+    Sample(u32),
 }
 
 /// From an agent to the head.
@@ -181,8 +186,8 @@ pub enum FromAgent {
     StdinTaken(StdinReport),
     /// Answers [`SyncPart::Mark`].
     SyncWritten,
-    /// Each running process, and its stack.
-    Stacks(Vec<(ProcessName, String)>),
+    /// Each process, with its stack and its latest collectives.
+    Stacks(Vec<Inspection>),
     /// Asks for the lease to be renewed. It holds the time of sending, by the agent's own clock.
     Heartbeat(Duration),
     /// A process has written output which the head has not received.
@@ -194,6 +199,7 @@ pub enum FromAgent {
     Measured(Measurement),
     /// A member's user has asked for the ranks to be restarted.
     Restart,
+    Sampled(Sample),
 }
 
 impl ToAgent {

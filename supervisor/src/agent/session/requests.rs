@@ -12,7 +12,7 @@ use crate::agent::prepare::{self, PreparedHost};
 use crate::agent::signals::SignalSource;
 use crate::agent::stop::Kill;
 use crate::agent::{clear, stacks, tree};
-use crate::os::{self, clock};
+use crate::os::{self, OrLog, clock};
 use crate::protocol::{FromAgent, ToAgent};
 
 impl Session {
@@ -67,6 +67,7 @@ impl Session {
             ToAgent::Credit(bytes) => self.credit += i64::from(bytes),
             ToAgent::Stdin(bytes) => self.workload.queue_stdin(&bytes),
             ToAgent::GetStacks => self.collect_stacks()?,
+            ToAgent::Sample(round) => self.sample(round),
             ToAgent::Renewed(time) => self.lease.renew(time),
             ToAgent::SetLease(terms) => self.lease.set_terms(terms),
             ToAgent::Clear { agents, patience } => {
@@ -128,11 +129,23 @@ impl Session {
     }
 
     fn collect_stacks(&mut self) -> Result<(), Error> {
-        let ranks = self.workload.running().map(|it| (it.name.clone(), it.pid)).collect();
+        let processes = self.workload.processes.iter();
+        let processes = processes.map(|it| (it.name.clone(), it.is_running.then_some(it.pid)));
+        let (processes, is_frozen) = (processes.collect(), !self.frozen.is_empty());
         let (context, files) = (self.context.clone(), self.temp_folder.files());
         self.background.start(true, move || {
-            let stacks = stacks::collect(ranks, &context, &files);
-            TaskResult::Message(FromAgent::Stacks(stacks))
+            let mut found = stacks::collect(processes, &context, &files);
+            // A process that the agent itself has stopped is not at fault.
+            found.iter_mut().for_each(|it| it.is_stopped &= !is_frozen);
+            TaskResult::Message(FromAgent::Stacks(found))
         })
+    }
+
+    /// A sample that cannot be taken is no reason to end the job.
+    fn sample(&mut self, round: u32) {
+        let ranks = self.workload.running().filter_map(|it| it.name.rank).collect();
+        let sample = stacks::sampler(round, ranks, self.temp_folder.files());
+        let task = move || TaskResult::Message(FromAgent::Sampled(sample()));
+        self.background.start(false, task).or_log("sample the ranks' collectives");
     }
 }

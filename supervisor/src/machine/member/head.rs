@@ -98,6 +98,7 @@ impl MemberMachine {
             | ToAgent::Renewed(_)
             | ToAgent::Clear { .. }
             | ToAgent::Measure
+            | ToAgent::Sample(_)
             | ToAgent::GetStacks => self.world.send(&[AGENT], &message),
             _ => {}
         }

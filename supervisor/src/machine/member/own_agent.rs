@@ -48,8 +48,9 @@ impl MemberMachine {
                     FromAgent::Stopped { stage: 0, .. } => self.is_busy = false,
                     FromAgent::Leaving(_) => self.needs_new_agent = true,
                     FromAgent::Stacks(found) if std::mem::take(&mut self.wants_stacks) => {
-                        let found =
-                            found.iter().cloned().map(|(name, at)| (host.clone(), name, at));
+                        let found = found.iter().filter_map(|it| {
+                            Some((host.clone(), it.process.clone(), it.stack.clone()?))
+                        });
                         self.world.publish(Event::Stacks(stacks::group(found.collect())));
                     }
                     _ => {}

@@ -1,21 +1,26 @@
-//! Collecting the processes' stacks, when the user asks for them or when the job hangs.
+//! Inspecting the processes: when the user asks, when the job hangs, and when a rank has aborted on
+//! a peer's data.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::lineup::{self, Finding, Occasion, Witness};
 use super::{Pending, Run};
 use crate::machine::{Time, World};
-use crate::model::{AgentId, Event, Outcome, ProcessName, stacks};
-use crate::protocol::ToAgent;
+use crate::model::{AgentId, Event, Exit, HostId, Outcome, stacks};
+use crate::protocol::{Inspection, ToAgent};
 
+/// How long the agents have to answer with the start-up hook, and with only py-spy.
+const WATCHED_TIMEOUT: Duration = Duration::from_millis(4500);
 const STACKS_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct StackRequest {
     pub pending: Pending,
     pub deadline: Time,
-    /// Each stack, after its host and its process.
-    stacks: Vec<(String, ProcessName, String)>,
+    found: Vec<(HostId, Inspection)>,
     is_for_user: bool,
-    is_for_hang: bool,
+    /// Present if the attempt is to be stopped afterwards.
+    fault: Option<Occasion>,
 }
 
 impl Run {
@@ -26,35 +31,39 @@ impl Run {
     fn open_stack_request(&mut self, world: &mut World) -> &mut StackRequest {
         self.stack_request.get_or_insert_with(|| {
             world.send(&self.agents, &ToAgent::GetStacks);
+            let timeout = if world.rules.is_watched { WATCHED_TIMEOUT } else { STACKS_TIMEOUT };
             StackRequest {
                 pending: self.busy.clone(),
-                deadline: world.now + STACKS_TIMEOUT,
-                stacks: Vec::new(),
+                deadline: world.now + timeout,
+                found: Vec::new(),
                 is_for_user: false,
-                is_for_hang: false,
+                fault: None,
             }
         })
     }
 
-    pub(super) fn on_stacks(
-        &mut self,
-        agent: AgentId,
-        stacks: Vec<(ProcessName, String)>,
-        world: &World,
-    ) {
+    pub(super) fn on_stacks(&mut self, agent: AgentId, found: Vec<Inspection>, world: &World) {
         if let Some(request) = &mut self.stack_request
             && request.pending.remove(&agent)
         {
-            let host = world.pool[world.pool.host_of(agent)].name();
-            let stacks =
-                stacks.into_iter().map(|(process, stack)| (host.to_owned(), process, stack));
-            request.stacks.extend(stacks);
+            let host = world.pool.host_of(agent);
+            request.found.extend(found.into_iter().map(|it| (host, it)));
         }
     }
 
     /// Collects the evidence on a job that has hung, and then stops it.
     pub(super) fn on_hang(&mut self, world: &mut World) {
-        self.open_stack_request(world).is_for_hang = true;
+        self.open_stack_request(world).fault.get_or_insert(Occasion::Hang);
+    }
+
+    /// Stops the attempt once its failure has had time to spread. If a rank has aborted on a peer's
+    /// data, the others' records are collected first, since they show which rank was the odd one.
+    pub(super) fn stop_after_delay(&mut self, outcome: Outcome, world: &mut World) {
+        let aborted = self.evidence.blame.aborted_on_size().filter(|_| world.rules.is_watched);
+        match aborted.filter(|_| outcome == Outcome::Failed && !self.is_stopping()) {
+            Some(rank) => self.open_stack_request(world).fault = Some(Occasion::Abort(rank)),
+            None => self.stop(outcome, 125, world),
+        }
     }
 
     pub(super) fn advance_stack_request(&mut self, world: &mut World) {
@@ -65,16 +74,63 @@ impl Run {
         }
     }
 
-    /// Uses the stacks that have arrived so far.
+    /// Uses the answers that have arrived so far.
     pub(super) fn close_stack_request(&mut self, world: &mut World) {
         let Some(request) = self.stack_request.take() else { return };
-        let groups = stacks::group(request.stacks);
+        let occasion = request.fault.unwrap_or(Occasion::Asked);
+        let finding = self.judge(&request.found, occasion, world);
+        let sentence = finding.as_ref().map(Finding::sentence);
+        let culprit = match finding {
+            Some(Finding::Culprit(exit)) => {
+                let found = request.found.iter().find(|(_, it)| it.process.rank == exit.rank);
+                found.map(|(host, _)| (*host, exit))
+            }
+            _ => None,
+        };
+        let stack = |(host, it): (HostId, Inspection)| {
+            Some((world.pool[host].name().to_owned(), it.process, it.stack?))
+        };
+        let mut groups = stacks::group(request.found.into_iter().filter_map(stack).collect());
+        if let Some((_, Exit { rank: Some(rank), .. })) = &culprit {
+            groups.sort_by_key(|group| !group.ranks.contains(rank));
+        }
         if request.is_for_user {
+            sentence.iter().for_each(|it| world.publish(Event::Verdict(it.clone())));
             world.publish(Event::Stacks(groups.clone()));
         }
-        if request.is_for_hang && !self.is_stopping() {
+        if request.fault.is_none() || self.is_stopping() {
+            return;
+        }
+        self.evidence.attempt.verdict = sentence;
+        self.evidence.odd_rank = culprit;
+        if occasion == Occasion::Hang {
             self.evidence.attempt.stacks = groups;
             self.stop(Outcome::Hung, 124, world);
+        } else {
+            self.stop(Outcome::Failed, 125, world);
         }
+    }
+
+    fn judge(
+        &self,
+        found: &[(HostId, Inspection)],
+        occasion: Occasion,
+        world: &World,
+    ) -> Option<Finding> {
+        if self.is_stopping() {
+            return None;
+        }
+        let finished: BTreeSet<_> = self.evidence.blame.finished_ranks().collect();
+        // A rank that has failed is no evidence of a hang.
+        let counts = |it: &Witness<'_>| {
+            matches!(occasion, Occasion::Abort(_))
+                || it.found.stack.is_some()
+                || finished.contains(&it.rank)
+        };
+        let witnesses = found.iter().filter_map(|(host, found)| {
+            Some(Witness { rank: found.process.rank?, host: world.pool[*host].name(), found })
+        });
+        let witnesses: Vec<_> = witnesses.filter(counts).collect();
+        lineup::judge(&witnesses, self.evidence.attempt.ranks, occasion)
     }
 }
