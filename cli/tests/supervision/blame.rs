@@ -29,6 +29,35 @@ fn a_rank_that_dies_without_a_word_is_blamed_and_not_its_noisy_peers() {
 }
 
 #[test]
+fn a_rank_that_exits_0_is_blamed_only_if_its_peers_needed_it() {
+    let site = Site::here();
+    let leave_then = |error: &str| {
+        format!(
+            r#"[ $RANK = 1 ] && {{ echo $$ >pid; exit 0; }}
+            until [ -s pid ] && ! kill -0 $(cat pid) 2>/dev/null; do sleep 0.01; done
+            rm pid; echo '{error}' >&2; exit 3"#
+        )
+    };
+    let options = "--nproc-per-node 2 --show 1 --grace 1";
+    let outcome = site.run(options, &leave_then("[gloo] Connection closed by peer")).exits(3);
+    insta::assert_snapshot!(outcome.stderr, @r"
+    error: rank 1 on localhost exited with code 0 while its peers still needed it
+    the others only followed: rank 0 failed after it
+    hint: every rank must make the same collectives: check for uneven shards
+    ");
+    let unrelated = leave_then("upload: Connection reset by peer");
+    site.run(options, &unrelated).exits(3).says("error: rank 0 on localhost exited with code 3");
+}
+
+#[test]
+fn a_debugger_with_no_input_gets_a_hint() {
+    let site = Site::here();
+    site.write("debug.py", "import bdb\nraise bdb.BdbQuit\n");
+    let mut launch = site.launch("python3 debug.py");
+    run(launch.env("PATH", std::env::var_os("PATH").unwrap())).exits(1).says("pass --stdin");
+}
+
+#[test]
 fn time_limits_give_124() {
     let site = Site::here();
     site.run("--timeout 200ms", "while echo on; do sleep 0.01; done").exits(124).says("--timeout");

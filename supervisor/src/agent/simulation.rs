@@ -34,7 +34,7 @@ async fn connect_and_serve(options: super::Options) -> std::io::Result<()> {
     use crate::protocol::announce::Bootstrap;
     use crate::protocol::link::{Receiver, Sender};
     use crate::protocol::noise::{self, Handshake, Keys};
-    use crate::protocol::{AgentIdentity, Hello, VERSION};
+    use crate::protocol::{AgentIdentity, Hello, Measurement, VERSION};
 
     let keys = Keys::generate()?;
     let head = options.head_key.ok_or(std::io::ErrorKind::InvalidInput)?;
@@ -53,6 +53,7 @@ async fn connect_and_serve(options: super::Options) -> std::io::Result<()> {
     let mut receiver = Receiver::new(source, Some(cipher));
     sender.send(&Hello::now(AgentIdentity::default()));
     let mut heartbeats = tokio::time::interval(Duration::from_secs(1));
+    let mut ranks = Vec::new();
     loop {
         let message = tokio::select! {
             message = receiver.receive() => message?,
@@ -61,8 +62,22 @@ async fn connect_and_serve(options: super::Options) -> std::io::Result<()> {
                 continue;
             }
         };
+        if let ToAgent::Start(work) = &message {
+            let measured = |rank| crate::model::RankStatus {
+                rank,
+                cpu_percent: Some(f64::from(90 + rank % 10)),
+                rss_bytes: Some((1 << 30) + u64::from(rank)),
+                seconds_since_output: Some(0.1),
+                ..Default::default()
+            };
+            ranks = work.plan.processes.iter().filter_map(|it| it.rank.map(measured)).collect();
+        }
         match message {
             ToAgent::Exit => return Ok(()),
+            ToAgent::Measure => {
+                let ranks = Some(ranks.clone());
+                sender.send(&FromAgent::Measured(Measurement { ranks, ..Default::default() }));
+            }
             message => answer(&message, options.host).iter().for_each(|it| sender.send(it)),
         }
     }

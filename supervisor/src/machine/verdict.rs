@@ -229,7 +229,7 @@ pub fn time_limit_error(outcome: Outcome, rules: &Rules) -> Option<Error> {
 }
 
 fn hang_error(has_culprit: bool, world: &World) -> Option<Error> {
-    let (rules, limit) = (&world.rules, world.hang_limit.or(world.rules.hang_timeout)?);
+    let (rules, limit) = (&world.rules, world.hang_limit?);
     let what = if rules.has_progress { "no progress for" } else { "no rank has written for" };
     let message = match rules.learns_hang_timeout {
         true => format!("{what} {}, the limit learned from the job so far", text::seconds(limit)),
