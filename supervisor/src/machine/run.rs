@@ -3,8 +3,8 @@
 mod lateness;
 mod lineup;
 mod progress;
-mod spares;
 mod sampling;
+mod spares;
 mod stacks;
 mod stopping;
 
