@@ -10,7 +10,7 @@ use super::table::{self, Column};
 use super::units;
 
 /// A longer list of ranks is cut, and says how many it has.
-const LONGEST_LIST: usize = 16;
+const LONGEST_LIST: usize = 14;
 
 /// The heading, and at most `rows` more lines.
 pub fn lines(ranks: &[RankStatus], rows: usize, width: usize) -> Vec<String> {
@@ -99,6 +99,7 @@ mod tests {
         17            node2       1844   2.08 106% 6.2G   +200M 100%  61G  1.0s growing
         0-16,… (4092) node[0-511] 1842   2.04  98% 6.1G       0  94%  61G  0.5s
         ");
+        assert_eq!(lines(&ranks, 10, 42)[1], "2049          node256  1843   2.06 slow");
         for width in 0..130 {
             assert!(lines(&ranks, 10, width).iter().all(|line| line.chars().count() <= width));
         }

@@ -20,15 +20,24 @@ impl Column {
 }
 
 /// The lines of a table of at most `width` characters. A column with nothing in it is left out.
+/// If cutting the text is not enough, so are the last columns of numbers.
 pub fn lines(mut columns: Vec<Column>, width: usize) -> Vec<String> {
     columns.retain(|column| column.cells.iter().skip(1).any(|cell| !cell.is_empty()));
-    let widest = |column: &Column| column.cells.iter().map(|cell| cell.chars().count()).max();
-    let mut widths = Vec::from_iter(columns.iter().map(|it| widest(it).unwrap_or(0).min(width)));
+    let widest = |column: &Column| {
+        column.cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0).min(width)
+    };
+    let least = |columns: &[Column]| {
+        Vec::from_iter(columns.iter().map(|it| widest(it).min(it.narrowest.unwrap_or(usize::MAX))))
+    };
     let total = |widths: &[usize], gap: usize| {
         widths.iter().map(|width| width + gap).sum::<usize>().saturating_sub(gap)
     };
-    let least = |(column, width): (&Column, &usize)| column.narrowest.unwrap_or(*width).min(*width);
-    let least = Vec::from_iter(columns.iter().zip(&widths).map(least));
+    while total(&least(&columns), 1) > width
+        && let Some(last) = columns.iter().rposition(|column| column.is_number)
+    {
+        columns.remove(last);
+    }
+    let (mut widths, least) = (Vec::from_iter(columns.iter().map(widest)), least(&columns));
     let gap = if total(&least, 2) <= width { 2 } else { 1 };
     for _ in width..total(&widths, gap) {
         let spare = widths.iter_mut().zip(&least).filter(|(width, least)| **width > **least);

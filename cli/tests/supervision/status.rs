@@ -183,6 +183,18 @@ fn any_instance_of_a_joined_job_can_restart_it() {
 }
 
 #[test]
+fn stacks_end_with_the_verdict() {
+    let site = Site::here();
+    let script = "if [ $RANK = 1 ]; then kill -STOP $$; fi; exec sleep 1000";
+    site.run("--detach --name it --nproc-per-node 3 --grace 0", script).success();
+    wait_until("a verdict", || {
+        let stacks = run(&mut site.bare("stacks it")).success().stdout;
+        stacks.lines().last().is_some_and(|line| line.starts_with("verdict: rank 1 on"))
+    });
+    run(&mut site.bare("stop it")).success();
+}
+
+#[test]
 fn a_program_named_status_or_restart_still_runs() {
     let site = Site::here();
     for name in ["status", "restart"] {
