@@ -32,8 +32,8 @@ class Cache:
         cwd = "" if os.getcwd().startswith(base + os.sep) else os.getcwd()
         self._key = digest([sys.executable, cwd, program])
         # What one version of a library does says nothing about the next.
-        stamps = [origins.stamp(folder) for folder in origins.installation_folders()]
-        self._installation = [VERSION, sys.version, [it[0] for it in stamps if it]]
+        stamps = (str(origins.stamp(folder)) for folder in origins.installation_folders())
+        self._installation = [VERSION, digest([sys.version, *stamps])]
 
     def path(self, part: str) -> str:
         return os.path.join(self._folder, f"{self._key}.{part}.json")

@@ -138,6 +138,10 @@ class Attributes:
         self._before.pop("__main__", None)
         self._before.pop("__mp_main__", None)
 
+    def accept(self, *modules: str) -> None:
+        """Takes the present state of these modules as the one to compare with."""
+        self._before.update((it, dict(origins.attributes(sys.modules[it]))) for it in modules)
+
     def knows(self, module: str) -> bool:
         return module in self._before
 

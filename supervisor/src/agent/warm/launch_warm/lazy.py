@@ -11,6 +11,7 @@ from typing import NamedTuple, Sequence
 
 from . import cache, origins
 from .hazards import Attributes
+from .process import HOOK_MODULE
 
 PART = "imports"
 MOST_IMPORTS = 2000
@@ -34,11 +35,17 @@ def remembered(store: cache.Cache, arguments: Sequence[str]) -> list[LazyImport]
         is_same = record["arguments"] == cache.digest(arguments) and all(
             cache.file_digest(path) == digest for path, digest in record["files"].items()
         )
-        imports = [LazyImport(a, b, c, tuple(d), e) for a, b, c, d, e in record["imports"]]
+        imports = [_parse(*fields) for fields in record["imports"]]
     except (LookupError, TypeError, ValueError, AttributeError):
         return []
     # An objection stands until a rank shows that it no longer holds.
     return [it for it in imports if is_same or it.objection or not it.is_particular]
+
+
+def _parse(module: str, importer: str, flag: bool, changed: list[str], why: str) -> LazyImport:
+    if not all(isinstance(it, str) for it in (module, importer, why, *changed)):
+        raise TypeError
+    return LazyImport(module, importer, flag, tuple(changed), why)
 
 
 class Surroundings(NamedTuple):
@@ -47,8 +54,14 @@ class Surroundings(NamedTuple):
     variables: dict[str, str]
     path: list[str]
     cwd: str
-    finders: Sequence[object]
+    finders: list[object]
     attributes: Attributes
+
+
+def finders() -> list[object]:
+    """The import finders, without those of `launch`."""
+    own = (__package__, HOOK_MODULE)
+    return [it for it in sys.meta_path if origins.package(type(it).__module__) not in own]
 
 
 class Recorder:
@@ -123,7 +136,7 @@ class Recorder:
             return f"comes after a change to {changed[0]}"
         if (sys.path, os.getcwd()) != (expected.path, expected.cwd):
             return "comes after a change to sys.path or to the working directory"
-        if [it for it in sys.meta_path if it is not self] != expected.finders:
+        if finders() != expected.finders:
             return "comes after a change to sys.meta_path"
         replaced = expected.attributes.first_replaced(only_functions=False)
         if replaced:

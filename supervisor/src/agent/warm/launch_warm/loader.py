@@ -73,8 +73,6 @@ class Loader:
         self._python_reads.stop()
         self.native_reads.stop()
         self.generators.stop()
-        # An import may be going through this list, so it gets a new one.
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
     def take(self, step: Step) -> None:
         if isinstance(step, SetVariable):
@@ -91,6 +89,8 @@ class Loader:
 
     def undo_settings(self) -> None:
         """The program makes them itself, and may build on the values that it finds."""
+        # This could not be done while an import was going through the list.
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
         apply(self._variables_before, os.environ)
         for entry in filter(sys.path.__contains__, self._added_paths):
             sys.path.remove(entry)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
+import re
+import stat
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Sequence
@@ -11,7 +13,9 @@ from typing import Sequence
 STANDARD, INSTALLED, USER = "standard", "installed", "user"
 
 _STANDARD_FOLDER = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
+# The agent's temporary folder, which holds its hooks.
+_OWN_FOLDER = __file__.rsplit(os.sep, 3)[0] + os.sep
+_IMPORTABLE = re.compile(r"(?!__pycache__)\w+|.*\.(py|so|pth|dist-info|egg-info|egg-link|egg)")
 _real_folder = functools.lru_cache(maxsize=None)(os.path.realpath)
 # Finders that libraries add later may import things, or patch what they find.
 _FINDERS = list(sys.meta_path)
@@ -55,10 +59,12 @@ def package(name: str) -> str:
     return name.partition(".")[0]
 
 
-def stamp(path: str) -> tuple[int, int, int] | None:
-    """Changes when a file is written or replaced."""
+def stamp(path: str) -> object:
+    """Changes when a file is written or replaced, or a folder gains or loses something to import."""
     try:
         status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            return sorted(filter(_IMPORTABLE.fullmatch, os.listdir(path)))
     except OSError:
         return None
     return status.st_mtime_ns, status.st_size, status.st_ino

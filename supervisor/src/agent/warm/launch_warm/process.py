@@ -11,6 +11,7 @@ import types
 import weakref
 from typing import Any
 
+HOOK_MODULE = "_launch_hook"
 _PR_SET_PDEATHSIG, _PR_SET_PTRACER, _PR_SET_MM, _PR_SET_MM_MAP = 1, 0x59616D61, 35, 14
 _SIGKILL, _MPOL_BIND = 9, 2
 _MASK_BITS = 8 * ctypes.sizeof(ctypes.c_ulong)
@@ -128,6 +129,15 @@ def remove_temporary_folders() -> None:
             finalizer()
 
 
+def end_children() -> None:
+    """Ends the processes that libraries have started, before those are imported again."""
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/children") as children:
+            for child in map(int, children.read().split()):
+                os.kill(child, _SIGKILL)
+                os.waitpid(child, 0)
+
+
 def close_on_exec() -> None:
     """C libraries often leave their descriptors to be inherited."""
     for descriptor in map(int, os.listdir("/dev/fd")):
@@ -138,7 +148,7 @@ def close_on_exec() -> None:
 def run_hook(path: str) -> None:
     """Runs the agent's other start-up hook, which a cold rank imports as `sitecustomize`."""
     # Under that name it would import the installation's own module a second time.
-    module = sys.modules["_launch_hook"] = types.ModuleType("_launch_hook")
+    module = sys.modules[HOOK_MODULE] = types.ModuleType(HOOK_MODULE)
     module.__file__ = path
     with open(path, "rb") as file:
         exec(compile(file.read(), path, "exec"), vars(module))

@@ -256,12 +256,13 @@ class Server:
     def _finish(self) -> None:
         """Leaves the interpreter as the program expects to find it."""
         settings = self._settings
+        sys.argv = list(sys.argv)
         if self._request and self._request["records"] and self._attributes:
-            now = dict(os.environ), list(sys.path), os.getcwd(), list(sys.meta_path)
+            self._attributes.accept("random", "sys")
+            now = dict(os.environ), list(sys.path), os.getcwd(), lazy.finders()
             expected = lazy.Surroundings(*now, self._attributes)
             sys.meta_path.insert(0, lazy.Recorder(self._cache, settings.first_words, expected))
         self._loader.undo_settings()
-        sys.argv = list(sys.argv)
         for entry in filter(sys.path.__contains__, self._first_path_entry):
             sys.path.remove(entry)
         vars(sys.modules["__main__"]).pop("__file__", None)
@@ -278,6 +279,8 @@ class Server:
     def _start_again(self) -> NoReturn:
         self._release_signals()
         os.dup2(self._channel.fileno(), 0)
+        if self._settings.is_linux:
+            process.end_children()
         process.close_on_exec()
         process.remove_temporary_folders()
         carried = {"stops": self._stops.carried, "notes": self._notes, "tries": self._tries + 1}

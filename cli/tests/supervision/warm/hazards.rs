@@ -1,0 +1,248 @@
+//! Each way in which a plain fork would give a rank something that a cold start does not.
+
+use std::path::Path;
+
+use super::Project;
+use crate::site::Site;
+
+struct Case {
+    /// The library `lib`. It can import `inner`, which has `INNER`.
+    library: &'static str,
+    /// It follows `import base, observe, os, sys`.
+    program: &'static str,
+    /// What `-v` says.
+    note: &'static str,
+}
+
+const fn case(library: &'static str, program: &'static str, note: &'static str) -> Case {
+    Case { library, program, note }
+}
+
+const INNER: &str = "import os\nSETTING = os.environ.get('SETTING')\nFLAG = 0\ndef f(): return 1";
+const SHOW: &str = "import lib\nobserve.done(lib.X)";
+const SHARED: &str = "imported once for all ranks: base, lib";
+
+const VARIABLES: &[Case] = &[
+    case("import os\nX = os.environ['RANK']", SHOW, "importing lib itself, since that reads RANK"),
+    case("import os\nX = os.getenv('LAUNCH_ATTEMPT')", SHOW, "reads LAUNCH_ATTEMPT"),
+    case("import os\nX = os.environb[b'LOCAL_RANK']", SHOW, "reads LOCAL_RANK"),
+    case(
+        "import ctypes\nget = ctypes.CDLL(None).getenv\nget.restype = ctypes.c_char_p\nX = get(b'RANK')",
+        SHOW,
+        "reads RANK from C code",
+    ),
+    case(
+        "import os\nX = os.environ.copy()",
+        "import lib\nobserve.done(lib.X['RANK'])",
+        "keeps a copy of",
+    ),
+    case(
+        "import os\nX = [int(v) for k, v in os.environ.items() if k == 'RANK']",
+        SHOW,
+        "reads RANK",
+    ),
+    case(
+        "import os, subprocess\nsubprocess.run('true', env=dict(os.environ)); subprocess.run('true')\n\
+         X = [v for k, v in os.environ.items() if k.startswith('LIB_')], 'RANK' in os.environ",
+        SHOW,
+        SHARED,
+    ),
+    case(
+        "import os\nX = os.environ['WORLD_SIZE']\nos.environ['BY_LIB'] = '1'",
+        "import lib\nobserve.done(lib.X, os.environ['BY_LIB'])",
+        SHARED,
+    ),
+];
+
+const EARLIER_CODE: &[Case] = &[
+    case(
+        "from inner import SETTING as X",
+        "os.environ['SETTING'] = os.getenv('SETTING', '') + 'a'\nimport lib\nobserve.done(lib.X, os.environ['SETTING'])",
+        SHARED,
+    ),
+    case(
+        "from inner import SETTING as X",
+        "os.environ['SETTING'] = os.environ['RANK']\nimport lib\nobserve.done(lib.X)",
+        "lib is not imported early: it comes after the code at main.py:2",
+    ),
+    case(
+        "X = 1",
+        "from pathlib import Path\nsys.path.insert(0, str(Path(__file__).resolve().parent / 'vendor'))\n\
+         import lib, inner\nobserve.done(inner.SETTING, sys.path[:3])",
+        SHARED,
+    ),
+    case(
+        "import inner\nX = inner.SETTING",
+        "sys.path.insert(0, 'vendor')\nimport lib\nobserve.done(lib.X)",
+        "imports inner, which is the user's own code",
+    ),
+    case(
+        "import inner\nX = inner.FLAG",
+        "import inner\ninner.FLAG = 1\nimport lib\nobserve.done(lib.X)",
+        "it comes after the code at main.py:3",
+    ),
+    case(
+        "import inner\nX = inner.FLAG",
+        "import inner\ndef main(_):\n    inner.FLAG = 1\n    import lib\n    observe.done(lib.X)\nmain(0)",
+        "it comes after a change to inner.FLAG",
+    ),
+    case(
+        "from inner import SETTING as X",
+        "def main(value):\n    os.environ.update({'SETTING': value})\n    import lib\n    observe.done(lib.X)\nmain('b')",
+        "it comes after a change to SETTING",
+    ),
+    case(
+        "X = 1",
+        "def main():\n    try:\n        import absent\n    except ImportError:\n        pass\n    import lib\n    observe.done()\n\
+         if __name__ == '__main__':\n    main()",
+        SHARED,
+    ),
+    case(
+        "import warnings\nwarnings.warn('hidden')\nwarnings.warn('old', DeprecationWarning, 2)\nprint('hello')\nX = 1",
+        "import warnings\nwarnings.filterwarnings('ignore', 'hidden')\nimport lib\nobserve.done()",
+        SHARED,
+    ),
+];
+
+const LAZY_IMPORTS: &[Case] = &[
+    case(
+        "def use():\n    import inner",
+        "import lib\nlib.use()\nobserve.done()",
+        "base, lib, inner",
+    ),
+    case(
+        "X = 1",
+        "def main(_):\n    import lib\n    import inner\n    observe.done()\nmain(0)",
+        "base, lib, inner",
+    ),
+    case(
+        "def use():\n    import inner\n    return inner.SETTING",
+        "import lib\nos.environ['SETTING'] = str(os.getpid() * 0)\nobserve.done(lib.use())",
+        "importing inner itself, since that reads SETTING",
+    ),
+    case(
+        "import random\nX = random.random()",
+        "import random\ndef main(_):\n    random.seed(1)\n    import lib\n    observe.done(lib.X, random.random())\nmain(0)",
+        "draws random numbers",
+    ),
+    case(
+        "import inner\ninner.f = lambda: 2",
+        "import inner\ndef main(first):\n    import lib\n    observe.done(first, inner.f())\nmain(inner.f())",
+        "replaces inner.f",
+    ),
+];
+
+const PROCESS_STATE: &[Case] = &[
+    case(
+        "import random\nOWN, FIXED = random.Random(), random.Random(5)",
+        "import lib, random\nobserve.done(observe.distinct('own', lib.OWN.random()), lib.FIXED.random(),\n\
+         observe.distinct('global', random.random()))",
+        SHARED,
+    ),
+    case(
+        "import random\nrandom.seed(3)",
+        "import lib, random\nobserve.done(random.random())",
+        SHARED,
+    ),
+    case(
+        "import threading, time\nT = threading.Thread(target=time.sleep, args=(999,), daemon=True)\nT.start()",
+        "import lib\nobserve.done(lib.T.is_alive())",
+        "starts a thread",
+    ),
+    case("F = open(__file__)", "import lib\nobserve.done(lib.F.read(9))", "lib.py open"),
+    case(
+        "import os\nF = os.open('/dev/full', os.O_RDONLY)",
+        "import lib\nobserve.done(os.read(lib.F, 1))",
+        "opens the device /dev/full",
+    ),
+    case(
+        "import mmap\nM = mmap.mmap(-1, 1)",
+        "import lib\nlib.M[0] = int(observe.RANK)\nobserve.distinct('written', 0)\nobserve.done(lib.M[0])",
+        "makes shared memory",
+    ),
+    case(
+        "import os\nCHILD = os.spawnlp(os.P_NOWAIT, 'true', 'true')",
+        "import lib\nobserve.done(os.waitpid(lib.CHILD, 0)[1])",
+        "starts a process",
+    ),
+    case(
+        "import tempfile\nD = tempfile.TemporaryDirectory(dir='.')",
+        "import lib\nobserve.done(os.path.isdir(lib.D.name))",
+        SHARED,
+    ),
+];
+
+fn check(cases: &[Case], python: &Path) {
+    for Case { library, program, note } in cases {
+        let project = Project::at(Site::here(), python.into());
+        project.library("lib", library);
+        project.library("inner", INNER);
+        project.write("vendor/inner.py", "SETTING = 'vendored'");
+        // The observer reads variables as it is imported, which is harmless code to come before.
+        project.write("main.py", &format!("import base, observe, os, sys\n{program}"));
+        let warm = project.compare("main.py").says(note);
+        assert_eq!(project.imports_of("base"), 1, "{program}\n{warm}");
+    }
+}
+
+pub fn check_all(python: &Path) {
+    for cases in [VARIABLES, EARLIER_CODE, LAZY_IMPORTS, PROCESS_STATE] {
+        check(cases, python);
+    }
+}
+
+#[test]
+fn each_rank_reads_its_own_variables() {
+    check(VARIABLES, "/usr/bin/python3".as_ref());
+}
+
+#[test]
+fn code_before_an_import_still_comes_before_it() {
+    check(EARLIER_CODE, "/usr/bin/python3".as_ref());
+}
+
+#[test]
+fn lazy_imports_are_made_early_only_where_that_changes_nothing() {
+    check(LAZY_IMPORTS, "/usr/bin/python3".as_ref());
+}
+
+#[test]
+fn ranks_share_no_random_numbers_threads_or_files() {
+    check(PROCESS_STATE, "/usr/bin/python3".as_ref());
+}
+
+#[test]
+fn a_file_that_hides_a_standard_module_is_still_found() {
+    let project = Project::new();
+    project.write("socket.py", "OWN = 1");
+    project.write("main.py", "import base, observe, socket\nobserve.done(socket.OWN)");
+    project.compare("main.py").says("hides the standard module socket");
+}
+
+#[test]
+fn the_installations_own_start_up_hook_runs_once() {
+    let project = Project::new();
+    project.library("sitecustomize", "print('customised')");
+    project.write(
+        "main.py",
+        "import base, observe, sys\nobserve.done(sys.modules['sitecustomize'].__file__)",
+    );
+    project.compare("--hang-timeout 10m main.py").says("all ranks: base");
+}
+
+#[test]
+fn ranks_whose_arguments_differ_each_get_their_own() {
+    let project = Project::new();
+    project.library("lib", "import sys\nNAME = sys.argv[0]\nimport base\nX = sys.argv[1:]");
+    project.write("main.py", "import lib, sys\nprint(lib.X, sys.argv, open('/proc/self/cmdline').read().split('\\0')[2:])");
+    let mut command = project.site.bare("deepspeed --warm --num_gpus 2 main.py");
+    let outcome =
+        launch_fixtures::run(command.env("PYTHONPATH", project.site.path("venv/site-packages")));
+    let line = |rank| {
+        format!(
+            "['--local_rank={rank}'] ['main.py', '--local_rank={rank}'] ['main.py', '--local_rank={rank}', '']"
+        )
+    };
+    assert_eq!(outcome.success().sorted_lines(), [line(0), line(1)]);
+    assert_eq!(project.imports_of("base"), 1);
+}
