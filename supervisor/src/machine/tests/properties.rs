@@ -95,23 +95,24 @@ fn apply(it: &mut Simulation, (action, agent, choice): Step) -> bool {
 
 fn harmless_input(agent: usize, choice: usize) -> MachineInput {
     match choice % 6 {
-        4 => MachineInput::GetStatus,
         0 => MachineInput::GetStacks,
         3 => MachineInput::Stalled(SECOND * choice as u32),
         1 => MachineInput::SyncProgress,
         2 => MachineInput::Output(AgentId(agent)),
+        4 => MachineInput::GetStatus,
         _ => MachineInput::Signal(Signal::User1, SignalSender::Unknown),
     }
 }
 
 fn harmless_message(choice: usize) -> FromAgent {
-    match choice % 7 {
-        5 => FromAgent::Detail("a detail".into()),
+    match choice % 8 {
         0 => FromAgent::Ports { free: vec![20_000], busy: Vec::new() },
         1 => FromAgent::Warning("careful".into()),
         2 => FromAgent::StdinTaken(StdinReport { read: 1, wants_more: true }),
         3 => FromAgent::Writing,
         4 => FromAgent::SyncWritten,
+        5 => FromAgent::Detail("a detail".into()),
+        6 => FromAgent::Sampled(Default::default()),
         _ => {
             FromAgent::Output { process: 0, stream: Stream::Stdout, bytes: Vec::new(), last: false }
         }
