@@ -55,8 +55,10 @@ fn the_pytorch_rank_with_a_planted_fault_is_named() {
         let ranks: Vec<_> = kinds.iter().map(|_| random_rank()).collect();
         let faults = kinds.iter().zip(&ranks).map(|((kind, _), rank)| format!("{kind}:{rank}"));
         let faults: Vec<_> = faults.collect();
-        let options =
-            format!("--hang-timeout 3 --restart-backoff 0 --max-restarts {}", kinds.len() - 1);
+        let options = format!(
+            "--warm --hang-timeout 3 --restart-backoff 0 --max-restarts {}",
+            kinds.len() - 1
+        );
         let outcome = run_within(&mut stuck(&site, &options, &faults), Duration::from_secs(900));
         let report = report(&outcome);
         for (at, (_, words)) in kinds.iter().enumerate() {
@@ -94,7 +96,7 @@ fn a_rank_twice_as_slow_gets_one_warning() {
         let mut job = Running::start(&mut stuck(&site, "", &[format!("slow:{rank}")]));
         job.wait_for(SLOW);
         let said = finish(&site, job);
-        println!("slow:{rank}: {said}");
+        println!("slow:{rank}: {}", said.lines().find(|it| it.contains(SLOW)).unwrap());
         assert!(said.contains(&format!("rank {rank} on node{} is slow: ", rank / 2)), "{said}");
         assert_eq!(said.matches(SLOW).count(), 1, "{said}");
     }
@@ -107,10 +109,10 @@ fn uneven_steps_and_a_long_checkpoint_get_no_verdict_and_no_warning() {
     for _ in 0..trials().map_or(1, |count| 2 * count) {
         let mut job = Running::start(&mut stuck(&site, "--hang-timeout 1m", &["healthy:0".into()]));
         // These take longer than a slow rank needs to get its warning.
-        job.wait_for_count("[0] progress: a step", 110);
+        job.wait_for_count("[node0:0] progress: a step", 140);
         let said = finish(&site, job);
-        println!("healthy: {said}");
-        assert!(said.lines().all(|line| line.contains("goodput")), "{said}");
+        assert!(!said.contains("warning:") && !said.contains("WorkerServer"), "{said}");
+        assert!(!said.contains("BUFFER_SIZE") && said.contains("goodput "), "{said}");
     }
 }
 
@@ -143,7 +145,7 @@ fn write_stand_in(site: &Site, server: &str) {
 fn hang(site: &Site, wait: impl FnOnce(&mut Running)) -> Value {
     let script =
         "(until [ -e all-up ]; do echo starting; sleep 0.1; done) & exec python3 -u train.py";
-    let mut launch = site.launch("--nproc-per-node 2 --hang-timeout 2 --json sh -c");
+    let mut launch = site.launch("--name stuck --nproc-per-node 2 --hang-timeout 2 --json sh -c");
     let mut job = Running::start(launch.arg(script).env("PATH", std::env::var_os("PATH").unwrap()));
     wait(&mut job);
     site.write("all-up", "");
@@ -176,7 +178,13 @@ fn a_stopped_rank_of_any_program_is_the_culprit() {
          open('stopping', 'w').close(); os.kill(os.getpid(), signal.SIGSTOP)\n\
          time.sleep(1000)\n",
     );
-    let attempt = hang(&site, |_| wait_until("the stop", || site.path("stopping").exists()));
+    let attempt = hang(&site, |_| {
+        wait_until("the stop", || site.path("stopping").exists());
+        wait_until("a verdict", || {
+            let stacks = run(&mut site.bare("stacks stuck")).success().stdout;
+            stacks.contains("rank 1 on localhost is stopped")
+        });
+    });
     assert_eq!(
         (&attempt["culprit"]["rank"], &attempt["culprit"]["code"]),
         (&1.into(), &124.into())
@@ -190,7 +198,7 @@ fn the_size_of_the_record_is_set_unless_the_user_has() {
     let script = "echo $TORCH_FR_BUFFER_SIZE/$TORCH_NCCL_TRACE_BUFFER_SIZE";
     let sizes =
         |options: &str| run(site.launch(options).args(["sh", "-c", script])).success().stdout;
-    assert_eq!(sizes("--hang-timeout 1m"), "256/256\n");
+    assert_eq!(sizes("--hang-timeout 1m"), "256/\n");
     assert_eq!(sizes("--hang-timeout 1m --env TORCH_NCCL_TRACE_BUFFER_SIZE=9"), "/9\n");
     assert_eq!(sizes(""), "/\n");
 }

@@ -41,6 +41,10 @@ class _Recorder:
         self.path = os.path.join(_FOLDER, f"rank{rank}")
         self.native = sys.modules["torch"]._C._distributed_c10d
         os.close(os.open(self.path + ".groups", _APPEND | os.O_EXCL))
+        size = os.environ.get("TORCH_FR_BUFFER_SIZE")
+        # A release that keeps no record for Gloo may know only the old name.
+        if size and not hasattr(self.native, "_dump_fr_trace_json"):
+            os.environ.setdefault("TORCH_NCCL_TRACE_BUFFER_SIZE", size)
         self._serve()
         atexit.register(self._leave)
 

@@ -37,7 +37,8 @@ const PY_SPY_TIMEOUT: Duration = Duration::from_secs(2);
 const ONLY_PY_SPY_TIMEOUT: Duration = Duration::from_secs(15);
 const STATE_CHECKS: u32 = 10;
 const STATE_INTERVAL: Duration = Duration::from_millis(50);
-/// The size of PyTorch's record, in newer releases and in older ones.
+/// The size of PyTorch's record, in newer releases and in older ones. The newer warn of the old
+/// name, so the hook sets that where it is needed.
 const BUFFER_VARIABLES: [&str; 2] = ["TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"];
 /// A rank writes its whole record for every sample, so a longer one would be sampled less often.
 const BUFFER_SIZE: &str = "256";
@@ -60,9 +61,7 @@ pub fn use_hook(folder: &Path, context: &StartContext, spec: &mut ProcessSpec) {
     }
     spec.env.set("PYTHONPATH", search);
     if !BUFFER_VARIABLES.iter().any(|name| env.contains_key(OsStr::new(name))) {
-        for name in BUFFER_VARIABLES {
-            spec.env.set(name, BUFFER_SIZE);
-        }
+        spec.env.set(BUFFER_VARIABLES[0], BUFFER_SIZE);
     }
     if let Some(rank) = spec.rank {
         RankFiles::new(folder, rank).remove();

@@ -109,11 +109,22 @@ impl Blame {
         self.suspect.as_ref().filter(|it| it.suspicion == Suspicion::GotOtherSize)?.exit.rank
     }
 
-    /// The first rank to exit 0, if every failure was only the loss of a peer that had left.
+    /// Whether every failure was only the loss of a peer that had left.
+    fn is_due_to_a_leaver(&self) -> bool {
+        let only_victims =
+            self.suspect.as_ref().is_some_and(|it| it.suspicion == Suspicion::LostItsPeer);
+        only_victims && self.has_missed_a_rank && !self.has_timed_out
+    }
+
+    /// Whether the rank that has left may be among those of the job's `ranks` that are still running.
+    pub fn may_await_leaver(&self, ranks: u32) -> bool {
+        let has_running = self.followers.len() + 1 < ranks as usize;
+        self.is_due_to_a_leaver() && self.finished.is_empty() && has_running
+    }
+
+    /// The first rank to exit 0, if the others have failed for lack of it.
     pub fn early_leaver(&self) -> Option<(HostId, Exit)> {
-        let only_victims = self.suspect.as_ref()?.suspicion == Suspicion::LostItsPeer;
-        let was_needed = only_victims && self.has_missed_a_rank && !self.has_timed_out;
-        let (host, exit) = self.finished.first().filter(|_| was_needed)?;
+        let (host, exit) = self.finished.first().filter(|_| self.is_due_to_a_leaver())?;
         let mut problem = text::LEFT_EARLY.to_owned();
         let others: Vec<_> = self.finished_ranks().skip(1).collect();
         if !others.is_empty() {

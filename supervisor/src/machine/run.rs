@@ -27,7 +27,9 @@ use crate::protocol::{FromAgent, ProcessExit, ToAgent};
 /// How long the ranks are left running after a failure that looks like the effect of another, so
 /// that its cause can show.
 const WAIT_FOR_CAUSE: Duration = Duration::from_secs(3);
-/// The same after an MPI launcher has ended an agent, which it does when a rank aborts.
+/// How much longer they are left if a rank has closed its connections, but has not exited yet.
+const WAIT_FOR_LEAVER: Duration = Duration::from_secs(7);
+/// How long they are left after an MPI launcher has ended an agent, as it does on an abort.
 const WAIT_FOR_ABORT: Duration = Duration::from_secs(1);
 /// How soon after a rank's abort a scheduler signals the other ranks, at the latest.
 const ABORT_SIGNAL_DELAY: Duration = Duration::from_secs(2);
@@ -66,6 +68,8 @@ pub struct Run {
     no_growth_until: Time,
     /// When to stop, and with what outcome, unless the cause of a failure shows before that.
     delayed_stop: Option<(Time, Outcome)>,
+    /// The stop is put off until then, while a rank that has left its peers may still be exiting.
+    leaver_deadline: Option<Time>,
     stack_request: Option<StackRequest>,
     stopping: Option<Stopping>,
     is_kill_left_to_scheduler: bool,
@@ -97,6 +101,7 @@ impl Run {
             grow_at: None,
             no_growth_until: Time::ZERO,
             delayed_stop: None,
+            leaver_deadline: None,
             stack_request: None,
             stopping: None,
             is_kill_left_to_scheduler: false,
@@ -211,6 +216,8 @@ impl Run {
             self.failed_at.get_or_insert(world.now);
             self.stop(self.delayed_stop.map_or(Outcome::Failed, |(_, first)| first), 1, world);
         } else if is_failure {
+            let longest = (WAIT_FOR_CAUSE + WAIT_FOR_LEAVER).min(world.rules.grace);
+            self.leaver_deadline.get_or_insert(world.now + longest);
             self.stop_after(WAIT_FOR_CAUSE, Outcome::Failed, world);
         }
     }
@@ -289,6 +296,7 @@ impl Run {
             self.is_waiting_for_health().then_some(self.health_notice_at),
             self.grow_at,
             self.delayed_stop.map(|(at, _)| at),
+            self.leaver_deadline,
             self.stack_request.as_ref().map(|request| request.deadline),
         ];
         world.earliest(deadlines.into_iter().chain(self.stop_deadlines(world)))
@@ -296,7 +304,10 @@ impl Run {
 
     /// Does what is due. Once the attempt is over, gives the verdict on it.
     pub fn advance(&mut self, ending: Option<&Attempt>, world: &mut World) -> Option<Verdict> {
-        if let Some((_, outcome)) = self.delayed_stop.filter(|(at, _)| world.now >= *at) {
+        let awaits_leaver = self.leaver_deadline.is_some_and(|at| world.now < at)
+            && self.evidence.blame.may_await_leaver(self.evidence.attempt.ranks);
+        let is_due = |(at, _): &(Time, Outcome)| world.now >= *at && !awaits_leaver;
+        if let Some((_, outcome)) = self.delayed_stop.filter(is_due) {
             self.stop_after_delay(outcome, world);
         }
         self.start_if_probed(world);

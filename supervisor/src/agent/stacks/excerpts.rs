@@ -14,7 +14,10 @@ use crate::protocol::{Arrival, Collective, Record, Sample, Series, Timeline};
 const BEFORE_PENDING: usize = 6;
 const FROM_PENDING: usize = 4;
 const MAX_TEXT: usize = 60;
+/// A sample has at most so many collectives of a rank, and of a whole job. The head looks at each.
 const MAX_ARRIVALS: usize = 128;
+const MAX_ARRIVALS_OF_JOB: usize = 1 << 18;
+const MIN_ARRIVALS: usize = 8;
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A rank takes about 70 ns to write a byte of its record, and the agent about 5 ns to read it.
 /// These rests for each byte keep the rank near 0.4 % of a core, and the agent near 0.2 %.
@@ -84,7 +87,9 @@ pub fn sample(round: u32, ranks: &[u32], folder: Option<&Path>, asked: (Instant,
             let age_us = asked.1.saturating_sub(entry.time_created_ns) / 1000;
             Some(Arrival { series: entry.series?, number: entry.collective_seq_id, age_us })
         };
-        let latest = &entries[entries.len().saturating_sub(MAX_ARRIVALS)..];
+        let world_size = trace.groups.iter().map(|it| it.size as usize).fold(1, usize::max);
+        let count = (MAX_ARRIVALS_OF_JOB / world_size).clamp(MIN_ARRIVALS, MAX_ARRIVALS);
+        let latest = &entries[entries.len().saturating_sub(count)..];
         let arrivals = latest.iter().map(arrival).collect();
         sample.ranks.push(Timeline { rank, groups: trace.groups, arrivals });
     }

@@ -53,7 +53,10 @@ impl Run {
 
     /// Collects the evidence on a job that has hung, and then stops it.
     pub(super) fn on_hang(&mut self, world: &mut World) {
-        self.open_stack_request(world).fault.get_or_insert(Occasion::Hang);
+        // Ranks that have failed are silent too, and the attempt is about to stop for that.
+        if self.delayed_stop.is_none() {
+            self.open_stack_request(world).fault = Some(Occasion::Hang);
+        }
     }
 
     /// Stops the attempt once its failure has had time to spread. If a rank has aborted on a peer's

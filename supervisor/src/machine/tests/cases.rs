@@ -1,11 +1,12 @@
 //! Restarts, spares and blame.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::simulation::{SECOND, Simulation, rules, unreachable};
 use crate::machine::{MachineInput, Rules, Supply};
-use crate::model::{Event, Outcome};
-use crate::protocol::FromAgent;
+use crate::model::{Event, Outcome, ProcessName};
+use crate::protocol::{FromAgent, Inspection};
 
 #[test]
 fn a_host_that_keeps_failing_is_replaced_by_a_spare() {
@@ -151,4 +152,50 @@ fn an_instance_of_another_job_is_rejected_and_changes_nothing() {
     it.pass(SECOND);
     assert_eq!(it.rejections.len(), 2);
     assert_eq!(it.attempts, [[0, 1]]);
+}
+
+/// A watched job on two of three hosts, in which the rank on the second is stopped.
+fn with_a_stopped_rank(hang_timeout: Option<Duration>) -> Simulation {
+    let rules = Rules { hang_timeout, is_watched: true, ..rules(Supply::ByHost, 2, 2, 2) };
+    let mut it = Simulation::running(rules, 3);
+    let process = ProcessName { rank: Some(2), name: None };
+    let stack = Some(String::new());
+    it.inspections.insert(1, Inspection { process, stack, is_stopped: true, ..Default::default() });
+    it
+}
+
+#[test]
+fn the_host_of_a_rank_that_keeps_hanging_is_replaced_by_a_spare() {
+    let mut it = with_a_stopped_rank(Some(10 * SECOND));
+    assert_eq!(it.outcomes(), [(Outcome::Hung, 124); 3]);
+    assert_eq!(it.attempts, [[0, 1], [0, 1], [0, 2]]);
+    let first = it.ended.unwrap().remove(0);
+    insta::assert_snapshot!(first.headline(),
+        @"no rank has written for 10s: rank 2 on n1 is stopped by a signal or a debugger");
+}
+
+#[test]
+fn a_verdict_comes_within_5_seconds_though_a_host_does_not_answer() {
+    let mut it = with_a_stopped_rank(None);
+    it.silent.insert(0);
+    it.input(MachineInput::GetStacks);
+    it.pass(5 * SECOND);
+    let [.., Event::Verdict(verdict), Event::Stacks(_)] = &it.events[..] else {
+        panic!("{:?}", it.events)
+    };
+    assert!(verdict.starts_with("rank 2 on n1 is stopped"));
+}
+
+#[test]
+fn a_rank_that_is_slow_to_exit_0_is_waited_for_and_that_is_no_hang() {
+    let (hang_timeout, grace) = (Some(2 * SECOND), 30 * SECOND);
+    let mut it =
+        Simulation::running(Rules { hang_timeout, grace, ..rules(Supply::ByHost, 2, 2, 0) }, 2);
+    it.exit(0, 1, "[gloo] Connection closed by peer");
+    it.pass(8 * SECOND);
+    it.exit(1, 0, "");
+    it.pass(SECOND);
+    let attempt = it.ended.unwrap().remove(0);
+    assert_eq!((attempt.outcome, attempt.exit_code), (Outcome::Failed, 1));
+    assert_eq!((attempt.culprit.unwrap().rank, attempt.followers), (Some(1), vec![0]));
 }

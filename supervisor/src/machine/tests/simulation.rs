@@ -12,8 +12,8 @@ use launch_runner_core::{Error, Remark};
 use crate::machine::{Command, Machine, MachineInput, Pool, Rules, Supply, Time};
 use crate::model::{AgentId, Attempt, Event, Exit, HostId, Outcome};
 use crate::protocol::{
-    AgentIdentity, FromAgent, JobSize, JoinRequest, LeaseTerms, PreparedContext, ProcessExit,
-    StopResult, ToAgent,
+    AgentIdentity, FromAgent, Inspection, JobSize, JoinRequest, LeaseTerms, PreparedContext,
+    ProcessExit, StopResult, ToAgent,
 };
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -86,6 +86,8 @@ pub struct Simulation {
     pub down: BTreeSet<usize>,
     /// The mark of each agent.
     pub marks: BTreeMap<usize, u64>,
+    /// What an agent finds when it is asked for stacks.
+    pub inspections: BTreeMap<usize, Inspection>,
     /// The hosts of each launch, and of each attempt.
     pub launches: Vec<(Time, Vec<usize>)>,
     pub attempts: Vec<Vec<usize>>,
@@ -117,6 +119,7 @@ impl Simulation {
             running: BTreeSet::new(),
             down: BTreeSet::new(),
             marks: BTreeMap::new(),
+            inspections: BTreeMap::new(),
             launches: Vec::new(),
             attempts: Vec::new(),
             sent: Vec::new(),
@@ -291,7 +294,10 @@ impl Simulation {
                 let marks = agents.iter().map(|it| it.mark).collect();
                 self.send(agent, FromAgent::Cleared { marks, survivors: Vec::new() });
             }
-            ToAgent::GetStacks => self.send(agent, FromAgent::Stacks(Vec::new())),
+            ToAgent::GetStacks => {
+                let found = self.inspections.get(&agent).cloned();
+                self.send(agent, FromAgent::Stacks(found.into_iter().collect()));
+            }
             _ => {}
         }
         self.sent.push(message);
