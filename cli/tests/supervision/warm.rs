@@ -53,7 +53,7 @@ impl Project {
     fn launch(&self, line: &str) -> Command {
         let (packages, home) = (self.site.path("venv/site-packages"), self.site.path(""));
         self.site.launch(&format!(
-            "--python {} --env PYTHONPATH={} --env HOME={} --env PYTHONDONTWRITEBYTECODE=1 {line}",
+            "--python {} --env PYTHONPATH={} --env HOME={} {line}",
             self.python.display(),
             packages.display(),
             home.display()
@@ -94,11 +94,11 @@ fn printed(outcome: &Outcome) -> Vec<&str> {
 fn the_interpreter_is_the_same_on(python: PathBuf) {
     let project = Project::at(Site::here(), python);
     let source = fs::read_to_string(program("warm/interpreter.py")).unwrap();
-    for name in ["main.py", "tool/__main__.py"] {
+    for name in ["main.py", "tool/train.py"] {
         project.write(name, &source);
     }
     project.write("tool/__init__.py", "");
-    for line in ["main.py 'a b' é", "--bind cores --env LANG=C.UTF-8 -m tool --flag"] {
+    for line in ["main.py 'a b' é", "--bind cores --env LANG=C.UTF-8 -m tool.train --flag"] {
         project.compare(line).says("imported once for all ranks: base");
     }
 }
@@ -110,11 +110,16 @@ fn a_program_sees_the_same_interpreter() {
 
 #[test]
 #[ignore = "needs the testbed's Pythons"]
-fn the_oldest_python_and_the_newest_behave_alike() {
-    for python in [Python::Oldest, Python::Newest] {
-        the_interpreter_is_the_same_on(python.path());
-        hazards::check_all(&python.path());
-    }
+fn the_oldest_python_behaves_alike() {
+    the_interpreter_is_the_same_on(Python::Oldest.path());
+    hazards::check_all(&Python::Oldest.path());
+}
+
+#[test]
+#[ignore = "needs the testbed's Pythons"]
+fn the_newest_python_behaves_alike() {
+    the_interpreter_is_the_same_on(Python::Newest.path());
+    hazards::check_all(&Python::Newest.path());
 }
 
 #[test]

@@ -170,6 +170,7 @@ impl Run {
             }
             FromAgent::Spawned if remove_last(&mut self.not_spawned, agent) => {
                 self.begin_progress(world);
+                self.health_notice_at = world.now + FIRST_HEALTH_NOTICE;
                 let hosts = world.pool.names(self.hosts.iter().copied());
                 let Attempt { number: attempt, ranks, .. } = self.evidence.attempt;
                 world.publish(Event::Started { attempt, hosts, ranks });

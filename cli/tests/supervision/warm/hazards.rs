@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use launch_fixtures::testbed::Python;
+
 use super::Project;
 use crate::site::Site;
 
@@ -134,6 +136,11 @@ const LAZY_IMPORTS: &[Case] = &[
 
 const PROCESS_STATE: &[Case] = &[
     case(
+        "from multiprocessing import current_process",
+        "import lib\nobserve.done(observe.distinct('key', bytes(lib.current_process().authkey)))",
+        SHARED,
+    ),
+    case(
         "import random\nOWN, FIXED = random.Random(), random.Random(5)",
         "import lib, random\nobserve.done(observe.distinct('own', lib.OWN.random()), lib.FIXED.random(),\n\
          observe.distinct('global', random.random()))",
@@ -168,6 +175,21 @@ const PROCESS_STATE: &[Case] = &[
     case(
         "import tempfile\nD = tempfile.TemporaryDirectory(dir='.')",
         "import lib\nobserve.done(os.path.isdir(lib.D.name))",
+        SHARED,
+    ),
+];
+
+const NUMERIC_LIBRARIES: &[Case] = &[
+    case(
+        "import os\nos.environ['OPENBLAS_NUM_THREADS'] = '2'\nimport numpy as np\n\
+         OWN, FIXED = np.random.default_rng(), np.random.default_rng(2**100)\nA = np.ones((300, 300))\nA @ A",
+        "import lib, numpy as np\nobserve.done(observe.distinct('own', lib.OWN.random()), lib.FIXED.random(),\n\
+         observe.distinct('global', np.random.rand()), (lib.A @ lib.A).sum())",
+        SHARED,
+    ),
+    case(
+        "import numpy, torch\nnumpy.random.seed(1)\ntorch.manual_seed(2**60)",
+        "import lib, numpy, torch\nobserve.done(numpy.random.rand(), torch.rand(1))",
         SHARED,
     ),
 ];
@@ -209,6 +231,12 @@ fn lazy_imports_are_made_early_only_where_that_changes_nothing() {
 #[test]
 fn ranks_share_no_random_numbers_threads_or_files() {
     check(PROCESS_STATE, "/usr/bin/python3".as_ref());
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn numpy_and_torch_keep_the_seeds_that_a_library_sets_and_no_others() {
+    check(NUMERIC_LIBRARIES, &Python::Torch.path());
 }
 
 #[test]

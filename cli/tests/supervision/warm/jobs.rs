@@ -206,7 +206,8 @@ fn the_store_of_torchrun_is_forked_too() {
         .site
         .bare("torchrun --warm --standalone --nproc-per-node 2 --max-restarts 1 main.py");
     let path = std::env::join_paths([Python::Torch.bin(), "/usr/bin".into()]).unwrap();
-    let outcome = run(command.env("PATH", path)).success().says("attempt 1: 1");
+    let outcome = run(command.env("PATH", path)).success();
+    assert!(!outcome.stderr.contains("healthy"), "{outcome}");
     // The template, the store and two ranks, in each of two attempts.
     assert_eq!(outcome.stdout.matches("-u main.py").count(), 8, "{outcome}");
     project.site.assert_idle();

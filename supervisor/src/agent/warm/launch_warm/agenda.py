@@ -73,10 +73,12 @@ class Agenda:
         return any(not _is_loaded(step) for step in self._queue) or any(due)
 
     def _is_due(self, entry: lazy.LazyImport) -> bool:
-        needed = [entry.importer, entry.module.rpartition(".")[0]]
+        parent = entry.module.rpartition(".")[0]
         return (
             entry.module not in sys.modules
-            and all(name in sys.modules for name in needed if name)
+            and all(name in sys.modules for name in (entry.importer, parent) if name)
+            # The program may have asked for it with `from PARENT import NAME`.
+            and bool(entry.importer or parent not in self.program.late)
             and not self.objection(entry.module)
         )
 
@@ -105,7 +107,7 @@ class Agenda:
         if settings.words[0] == "-m":
             self.program.read_module(settings.words[1])
         else:
-            self.program.read_script(script_path(settings))
+            self.program.read_script(os.path.join(settings.cwd, settings.words[0]))
         self.program.stamps.update((it, origins.stamp(it)) for it in self.program.own_folders())
         taken = [step for step in self._taken if not isinstance(step, lazy.LazyImport)]
         steps: list[Step] = list(self.program.steps)
@@ -161,7 +163,7 @@ class Agenda:
 def script_path(settings: Settings) -> str:
     """The script's `__file__`."""
     script = settings.words[0]
-    return os.path.join(os.getcwd(), script) if sys.version_info >= (3, 9) else script
+    return os.path.join(settings.cwd, script) if sys.version_info >= (3, 9) else script
 
 
 def _is_loaded(step: Step) -> bool:

@@ -72,7 +72,9 @@ class Recorder:
     ) -> None:
         self._store, self._arguments, self._expected = store, arguments, expected
         self._imports = {it.module: it for it in remembered(store, arguments)}
-        self._files: dict[str, str] = {}
+        # The imports that are carried over may depend on files that this rank has not loaded yet.
+        is_carried = any(it.is_particular and not it.objection for it in self._imports.values())
+        self._files: dict[str, str] = store.read(PART).get("files", {}) if is_carried else {}
         self._known_modules: set[str] = set()
         self._pid = os.getpid()
         self._is_busy = False
@@ -115,8 +117,9 @@ class Recorder:
     def _note_new_modules(self) -> None:
         main = origins.attributes(sys.modules["__main__"]).get("__file__")
         for file in origins.loaded_files(self._known_modules) + [str(main)]:
-            if origins.of_path(file) == origins.USER and os.path.relpath(file) not in self._files:
-                self._files[os.path.relpath(file, self._expected.cwd)] = cache.file_digest(file)
+            if origins.of_path(file) == origins.USER:
+                name = os.path.relpath(file, self._expected.cwd)
+                self._files[name] = self._files.get(name) or cache.file_digest(file)
 
     def _objection(self, importer: FrameType, changed: tuple[str, ...]) -> str:
         file, line = importer.f_code.co_filename, importer.f_lineno

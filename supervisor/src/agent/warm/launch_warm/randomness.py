@@ -6,6 +6,7 @@ A generator that a library has seeded on purpose is left alone: cold ranks agree
 from __future__ import annotations
 
 import gc
+import os
 import random
 import sys
 import weakref
@@ -69,6 +70,9 @@ class Generators:
                 bits.__init__()
         if _torch() and _torch().initial_seed() == self._first_torch_seed:
             _torch().seed()
+        current_process = _find("multiprocessing.process", "current_process")
+        if current_process:
+            current_process().authkey = os.urandom(len(current_process().authkey))
 
 
 def global_states() -> dict[str, object]:

@@ -181,6 +181,8 @@ class Server:
             notes.append(f"each rank finishes importing {module} itself, since that {hazard.what}")
         for module in self._agenda.left_out():
             notes.append(f"{module} is not imported early: it {self._agenda.objection(module)}")
+        if self._settings.is_template and not notes:
+            return ["nothing is imported early: the program begins with no installed library"]
         return notes
 
     def _fork(self, sockets: list[int]) -> None:
@@ -245,11 +247,12 @@ class Server:
         self._loader.stop_watching()
         self._set_up(request)
         process.take_streams(streams)
+        # Once the agent has its answer, a signal is meant for the rank.
+        self._release_signals()
         self._channel.send(pid=os.getpid())
         self._channel.close()
         self._request = request
         if request["code"] is not None:
-            self._release_signals()
             _run_helper([text(word) for word in request["code"]])
         self._output.print()
 

@@ -46,6 +46,8 @@ class Settings:
         self.stack_hook = optional_text(fields["stack_hook"])
         # What this process has found out before it started again.
         self.carried: dict[str, Any] = fields.get("carried", {})
+        # A library may change it.
+        self.cwd = os.getcwd()
         self._hook_path = os.environ["PYTHONPATH"]
         self._locale = optional_text(fields["locale"])
         # The variables as a cold rank has them on its program's first line.
@@ -70,6 +72,7 @@ class Settings:
         variables = {**self.variables, **more}
         # Python sets this in the C locale, and would choose other encodings if it found it set.
         apply({"LC_CTYPE": self._locale}, variables)
+        os.chdir(self.cwd)
         os.execve(sys.executable, [sys.executable, *self.options, *self.words], variables)
 
 
