@@ -187,11 +187,6 @@ pub fn restart(args: JobArgs, caller: &Caller) -> Result<u8, Error> {
         "job {} has restarted: attempt {} runs on {}",
         record.id, attempt.number, attempt.host_list
     ));
-    if record.is_synced() {
-        console::warn(
-            "the ranks run the copy that --sync made when the job began, without later edits",
-        );
-    }
     Ok(0)
 }
 

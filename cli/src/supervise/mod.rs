@@ -82,9 +82,6 @@ fn run(
         settings.stack_hook = true;
     }
     if let Ok(entry) = &entry {
-        if settings.sync.is_some() {
-            entry.set_synced();
-        }
         supervisor =
             supervisor.subscribe(entry.subscriber()).exit_code_file(entry.exit_code_file());
     }

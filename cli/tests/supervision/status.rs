@@ -8,6 +8,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixListener;
 
+use launch_fixtures::testbed::Backend;
 use launch_fixtures::{Running, released_launch, run, wait_until};
 use serde_json::{Value, json};
 
@@ -146,13 +147,39 @@ fn restart_runs_todays_code_and_uses_no_restart() {
     site.assert_idle();
 }
 
-#[test]
-fn restarting_a_synced_job_warns_that_edits_are_not_copied() {
-    let site = Site::here();
-    site.write("code/train", "#!/bin/sh\nexec sleep 1000");
-    run(&mut site.launch("--detach --name it --sync --cwd code ./train")).success();
-    run(&mut site.bare("restart it")).success().says("warning: the ranks run the copy that --sync");
+fn a_restart_copies_the_edits_on(site: &Site) {
+    let train = |version| {
+        format!(
+            "#!/bin/sh\nmkdir -p data; touch data/saved\necho {version} $(find . -type f | sort)\nexec sleep 1000"
+        )
+    };
+    site.write("code/train", &train("first"));
+    site.write("code/data/old", "");
+    let line = "--name it --hosts node0:1,node1:1 --sync --cwd code ./train";
+    let mut job = Running::start(&mut site.launch(line));
+    job.wait_for_count("first ./data/old ./data/saved ./train", 2);
+
+    site.write("code/train", &train("second"));
+    site.write("code/new/large", &"x".repeat(20 << 20));
+    fs::remove_dir_all(site.path("code/data")).unwrap();
+    run(&mut site.bare("restart it")).success();
+    job.wait_for_count("second ./data/saved ./new/large ./train", 2);
+
+    fs::remove_dir_all(site.path("code/new")).unwrap();
+    site.write("code/new", "");
+    run(&mut site.bare("restart it")).success();
+    job.wait_for_count("second ./data/saved ./new ./train", 2);
     run(&mut site.bare("stop it")).success();
+}
+
+#[test]
+fn a_restart_copies_the_edits_of_a_synced_job_and_keeps_what_its_ranks_saved() {
+    a_restart_copies_the_edits_on(&Site::here());
+}
+
+crate::on_each_backend!(a_restart_copies_the_edits: ssh Ssh, mpich Mpich);
+fn a_restart_copies_the_edits(backend: Backend) {
+    a_restart_copies_the_edits_on(&Site::up(backend, 2));
 }
 
 #[test]

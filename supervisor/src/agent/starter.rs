@@ -17,6 +17,7 @@ use super::devices::{DeviceWatch, RELEASE_TIMEOUT};
 use super::plan_files::PlanFiles;
 use super::prepare::StartContext;
 use super::process::Process;
+use super::sync::PendingCopy;
 use super::temp_folder::TempFiles;
 use super::warm::{self, Warm};
 use super::{stacks, stdin};
@@ -33,6 +34,8 @@ pub struct StageRequest {
     pub files: Option<PlanFiles>,
     /// Present if their release has to be waited for.
     pub devices: Option<DeviceWatch>,
+    /// Present if edits are on their way to the copy that `--sync` made.
+    pub update: Option<PendingCopy>,
     /// Each with its place in the plan.
     pub processes: Vec<(u32, ProcessSpec, stdin::Source)>,
 }
@@ -145,8 +148,16 @@ fn start_stage(
     notifier: &Notifier,
     started: impl Fn((Process, Option<HealthCheck>)),
 ) -> Result<(), Error> {
-    let StageRequest { context, temp_files, stack_hook, warm, files, devices, mut processes } =
-        request;
+    let StageRequest {
+        context,
+        temp_files,
+        stack_hook,
+        warm,
+        files,
+        devices,
+        update,
+        mut processes,
+    } = request;
     if let Some(devices) = devices {
         const RELEASE: &str = "for the last attempt's devices to be released";
         progress.begin(RELEASE.to_owned(), true)?;
@@ -158,6 +169,10 @@ fn start_stage(
             let limit = humantime::format_duration(RELEASE_TIMEOUT);
             notifier.warn(format!("starting on devices that are in use after {limit} ({held})"));
         }
+    }
+    if let Some(update) = update {
+        progress.begin("for --sync to copy the edits".to_owned(), true)?;
+        update.wait()?;
     }
     let begin = |path: &Path| progress.begin(format!("to write {}", path.display()), false);
     let _open_pipes = files.map(|files| files.write(&context, begin)).transpose()?;

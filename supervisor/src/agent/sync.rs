@@ -1,10 +1,11 @@
-//! Receiving the working directory, into a new folder of the cache.
+//! Receiving the working directory, into a new folder of the cache, and later updates to it.
 
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::PathBuf;
-use std::sync::mpsc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use launch_runner_core::Error;
@@ -22,8 +23,10 @@ pub struct SyncReceiver(Option<Writer>);
 
 struct Writer {
     parts: mpsc::Sender<SyncPart>,
-    /// Taken by whoever waits for the copy.
-    outcome: Option<mpsc::Receiver<Result<PathBuf, Error>>>,
+    /// One for the copy, and one for each update.
+    outcomes: Arc<Mutex<mpsc::Receiver<Result<PathBuf, Error>>>>,
+    /// How many of those are still to be waited for.
+    awaited: usize,
     /// Nothing is sent on it. It closes when the thread has ended.
     running: mpsc::Receiver<()>,
 }
@@ -33,17 +36,35 @@ impl SyncReceiver {
         if let SyncPart::Begin(_) = part {
             self.0 = Some(Writer::start(notifier)?);
         }
-        if let Some(writer) = &self.0 {
+        if let Some(writer) = &mut self.0 {
+            writer.awaited +=
+                usize::from(matches!(part, SyncPart::Begin(_) | SyncPart::ExpectUpdate));
             writer.parts.send(part).or_log("pass on a part of the copy");
         }
         Ok(())
     }
 
-    /// A function that waits for the copy and gives its folder, if one was sent.
-    pub fn finish(&mut self) -> impl FnOnce() -> Result<Option<PathBuf>, Error> + use<> {
-        let outcome = self.0.as_mut().and_then(|writer| writer.outcome.take());
-        let incomplete = |_| Err(Error::cluster("the copy for --sync is incomplete"));
-        move || outcome.map(|outcome| outcome.recv().unwrap_or_else(incomplete)).transpose()
+    /// `None` unless a copy or an update has been announced since the last call.
+    pub fn pending(&mut self) -> Option<PendingCopy> {
+        let writer = self.0.as_mut().filter(|writer| writer.awaited > 0)?;
+        Some(PendingCopy {
+            outcomes: Arc::clone(&writer.outcomes),
+            count: std::mem::take(&mut writer.awaited),
+        })
+    }
+}
+
+pub struct PendingCopy {
+    outcomes: Arc<Mutex<mpsc::Receiver<Result<PathBuf, Error>>>>,
+    count: usize,
+}
+
+impl PendingCopy {
+    /// Gives the copy's folder.
+    pub fn wait(self) -> Result<PathBuf, Error> {
+        let outcomes = self.outcomes.lock().unwrap_or_else(PoisonError::into_inner);
+        let last = outcomes.iter().nth(self.count - 1);
+        last.unwrap_or_else(|| Err(Error::cluster("the copy for --sync is incomplete")))
     }
 }
 
@@ -58,7 +79,7 @@ impl Drop for SyncReceiver {
 
 impl Writer {
     fn start(notifier: Notifier) -> Result<Self, Error> {
-        let ((parts, received), (done, outcome)) = (mpsc::channel(), mpsc::channel());
+        let ((parts, received), (done, outcomes)) = (mpsc::channel(), mpsc::channel());
         let (alive, running) = mpsc::channel();
         let write = move || {
             let mut copy = FolderCopy::default();
@@ -68,15 +89,15 @@ impl Writer {
                     notifier.send(TaskResult::Message(FromAgent::SyncWritten));
                 }
                 copy.receive(part);
-                if let Some(outcome) = copy.outcome.take_if(|_| is_last) {
+                if is_last {
+                    let outcome = copy.error.clone().map_or(Ok(copy.destination.clone()), Err);
                     done.send(outcome).or_log("hand over the copy");
-                    break;
                 }
             }
             drop((copy, alive));
         };
         std::thread::Builder::new().spawn(write).map_err(|it| limits::cannot_start_thread(&it))?;
-        Ok(Self { parts, outcome: Some(outcome), running })
+        Ok(Self { parts, outcomes: Arc::new(outcomes.into()), awaited: 0, running })
     }
 }
 
@@ -86,45 +107,65 @@ struct FolderCopy {
     partial: Option<PathBuf>,
     destination: PathBuf,
     file: Option<File>,
-    outcome: Option<Result<PathBuf, Error>>,
+    /// The copy is in its place, so the parts from now on are updates.
+    is_complete: bool,
+    error: Option<Error>,
 }
 
 impl FolderCopy {
     fn receive(&mut self, part: SyncPart) {
-        if self.outcome.is_none()
+        if self.error.is_none()
             && let Err(error) = self.write(part)
         {
             let message = format!("cannot copy to {}: {error}", self.destination.display());
             let hint = limits::hint(&error)
                 .unwrap_or("set XDG_CACHE_HOME on that host to a folder with room".into());
-            self.outcome = Some(Err(Error::cluster(message).hint(hint)));
+            self.error = Some(Error::cluster(message).hint(hint));
+            self.discard_partial();
         }
     }
 
     fn write(&mut self, part: SyncPart) -> io::Result<()> {
-        let root = self.partial.clone().unwrap_or_default();
+        let root = self.partial.clone().unwrap_or_else(|| self.destination.clone());
         match part {
-            SyncPart::Begin(name) => return self.begin(&name),
-            _ if self.partial.is_none() => {}
-            SyncPart::Mark => {}
-            SyncPart::Folder(path) => fs::create_dir(root.join(path))?,
-            SyncPart::Link { path, target } => std::os::unix::fs::symlink(target, root.join(path))?,
+            SyncPart::Begin(name) => self.begin(&name)?,
+            SyncPart::End => {
+                self.partial.as_ref().map_or(Ok(()), |it| fs::rename(it, &self.destination))?;
+                (self.partial, self.file, self.is_complete) = (None, None, true);
+            }
+            _ if self.partial.is_none() && !self.is_complete => {}
+            SyncPart::Mark | SyncPart::ExpectUpdate => {}
+            SyncPart::Remove(path) => remove(&root.join(path)),
+            SyncPart::Folder(path) => fs::create_dir_all(root.join(path))?,
+            SyncPart::Link { path, target } => {
+                std::os::unix::fs::symlink(target, self.make_room(&path))?
+            }
             SyncPart::File { path, mode } => {
                 let mut options = OpenOptions::new();
-                self.file =
-                    Some(options.write(true).create_new(true).mode(mode).open(root.join(path))?);
+                self.file = Some(
+                    options.write(true).create_new(true).mode(mode).open(self.make_room(&path))?,
+                );
             }
             SyncPart::Bytes(bytes) => {
                 self.file.as_ref().map_or(Ok(()), |mut f| f.write_all(&bytes))?
             }
-            SyncPart::End => {
-                fs::rename(root, &self.destination)?;
-                self.partial = None;
-                self.file = None;
-                self.outcome = Some(Ok(self.destination.clone()));
-            }
         }
         Ok(())
+    }
+
+    /// Where `path` goes. A rank, or the same update to an earlier agent, may have put a file there.
+    fn make_room(&self, path: &OsStr) -> PathBuf {
+        let path = self.partial.as_ref().unwrap_or(&self.destination).join(path);
+        if self.is_complete {
+            remove(&path);
+        }
+        path
+    }
+
+    fn discard_partial(&mut self) {
+        if let Some(partial) = self.partial.take() {
+            fs::remove_dir_all(partial).or_log("remove a partial copy");
+        }
     }
 
     fn begin(&mut self, name: &str) -> io::Result<()> {
@@ -135,7 +176,6 @@ impl FolderCopy {
         self.destination = copies.join(name);
         if self.destination.is_dir() {
             // An earlier attempt of this job made it, and may have saved checkpoints in it.
-            self.outcome = Some(Ok(self.destination.clone()));
             return Ok(());
         }
         let partial = copies.join(format!(".partial-{:016x}", os::random()));
@@ -147,8 +187,11 @@ impl FolderCopy {
 
 impl Drop for FolderCopy {
     fn drop(&mut self) {
-        if let Some(partial) = &self.partial {
-            fs::remove_dir_all(partial).or_log("remove a partial copy");
-        }
+        self.discard_partial();
     }
+}
+
+/// A folder stays while the ranks have files in it, and what is not there needs no removing.
+fn remove(path: &Path) {
+    fs::remove_file(path).or_else(|_| fs::remove_dir(path)).or_log("remove a part of the copy");
 }

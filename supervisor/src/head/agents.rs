@@ -12,7 +12,7 @@ use super::stdin::StdinForwarder;
 use super::sync::{SyncFolder, SyncSender};
 use super::{AgentSet, Console, JobConfig, work};
 use crate::machine::{Command, MachineInput, Pool};
-use crate::model::{AgentId, Event, HostId};
+use crate::model::{AgentId, Event, HostId, Reason};
 use crate::os::OrLog;
 use crate::output::{Chunk, OutputSource};
 use crate::protocol::link::Sender;
@@ -122,6 +122,7 @@ impl LaunchedAgents {
             MachineInput::Disconnected { agent, ref error } => {
                 tracing::info!(?agent, error.message, "an agent has disconnected");
                 self.agents[agent.0].link = None;
+                self.sync.iter_mut().for_each(|sync| sync.forget(agent));
                 self.stdin.disconnect(agent);
             }
             _ => {}
@@ -231,6 +232,7 @@ impl LaunchedAgents {
         self.launches[host.0] = None;
         for &agent in &pool[host].agents {
             self.stdin.disconnect(agent);
+            self.sync.iter_mut().for_each(|sync| sync.forget(agent));
             if let Some(link) = self.agents[agent.0].link.take() {
                 link.send(&ToAgent::Exit);
                 link.close();
@@ -288,7 +290,14 @@ impl AgentSet for LaunchedAgents {
             Command::Publish(Event::Ready(_)) => {
                 self.console.publish(Event::Ready(self.endpoint.clone()))
             }
-            Command::Publish(event) => self.console.publish(event),
+            Command::Publish(event) => {
+                if let (Event::Restarting(attempt), Some(sync)) = (&event, &mut self.sync)
+                    && attempt.reason == Some(Reason::Restart)
+                {
+                    sync.update()?;
+                }
+                self.console.publish(event);
+            }
             Command::End(_) => self.close(pool).await,
             // No instance can ask these agents' head to let it join.
             Command::Admit(_) | Command::Reject(_) | Command::Postpone(_) => {}

@@ -121,11 +121,6 @@ impl Entry {
         self.warning.as_deref()
     }
 
-    /// Records that the ranks run in copies of the working directory.
-    pub fn set_synced(&self) {
-        File::create(self.folder.join(marks::SYNCED)).or_log("mark the job as synced");
-    }
-
     /// The job's private folder.
     pub fn folder(&self) -> &Path {
         &self.folder

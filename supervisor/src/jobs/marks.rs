@@ -17,8 +17,6 @@ pub const ALIVE: &str = "alive";
 pub const STOP: &str = "stop";
 /// What a reader renames [`ALIVE`] to when the head is gone. A later heartbeat overrules it.
 const LOST: &str = "lost";
-/// The ranks run in copies of the working directory.
-pub const SYNCED: &str = "synced";
 const EXITED: &str = "exited.";
 const NAME: &str = "name.";
 

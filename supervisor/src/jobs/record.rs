@@ -103,11 +103,6 @@ impl Record {
         self.ended_ms.or(self.lost_ms).unwrap_or(self.started_ms)
     }
 
-    /// Whether its ranks run in copies of the working directory.
-    pub fn is_synced(&self) -> bool {
-        self.folder.join(marks::SYNCED).exists()
-    }
-
     pub(super) fn is_known_to_run(&self) -> bool {
         !self.state().is_over() && (self.state() != State::Elsewhere || self.heartbeat.is_some())
     }

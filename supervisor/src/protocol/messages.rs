@@ -365,5 +365,11 @@ pub enum SyncPart {
     Bytes(#[serde(with = "serde_bytes")] Vec<u8>),
     /// Answered by `SyncWritten`, once all before it has been written.
     Mark,
+    /// Ends the copy, or an update.
     End,
+    /// After the `End` that is due, more parts will change the copy. It may come between any two
+    /// parts, and the next attempt waits for that update.
+    ExpectUpdate,
+    /// A file, a link, or a folder if it is empty.
+    Remove(OsString),
 }

@@ -15,7 +15,7 @@ use serde_reflection::{
 };
 
 use super::*;
-use crate::model::{Event, Outcome, Signal, Stream};
+use crate::model::{Event, Outcome, Reason, Signal, Stream};
 
 /// Each revision of the protocol, and the hash of its encoding. Add a row, and never change one.
 const REVISIONS: &[(&str, &str)] = &[("1", "b8ca59f28799326c"), ("2", "ec35fabc4d6de486")];
@@ -34,6 +34,7 @@ fn trace() -> Tracer {
         Edit,
         Piece, Need, Role, Vendor, IpAddr, SocketAddr, Hello, SignalSender, StdinMode, DeviceCheck
     );
+    trace!(Reason);
     tracer
 }
 

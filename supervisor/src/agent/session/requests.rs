@@ -11,6 +11,7 @@ use crate::agent::network::{self, Ports};
 use crate::agent::prepare::{self, PreparedHost};
 use crate::agent::signals::SignalSource;
 use crate::agent::stop::Kill;
+use crate::agent::sync::PendingCopy;
 use crate::agent::{clear, stacks, tree};
 use crate::os::{self, OrLog, clock};
 use crate::protocol::{FromAgent, ToAgent};
@@ -87,9 +88,10 @@ impl Session {
 
     fn prepare(&mut self, mut preparation: Preparation) -> Result<(), Error> {
         self.ports = Some(Ports::new(preparation.ports, preparation.check_ports.clone()));
-        let (copy, gather, files) = (self.sync.finish(), self.gather, self.temp_folder.files());
+        let (copy, gather, files) = (self.sync.pending(), self.gather, self.temp_folder.files());
         let prepare = move || {
-            preparation.cwd = copy()?.map(Into::into).or(preparation.cwd);
+            preparation.cwd =
+                copy.map(PendingCopy::wait).transpose()?.map(Into::into).or(preparation.cwd);
             prepare::prepare(&preparation, gather, &files)
         };
         self.background.start(true, move || TaskResult::Prepared(Box::new(prepare())))

@@ -50,7 +50,12 @@ impl Session {
         self.workload.watches_for_mpi_abort = self.settings.uses_mpi;
         self.workload.load(work.plan.processes, work.stdin);
         let devices = self.devices_to_wait_for(work.devices);
-        let request = StageRequest { files: Some(files), devices, ..self.stage_request(0) };
+        let request = StageRequest {
+            files: Some(files),
+            devices,
+            update: self.sync.pending(),
+            ..self.stage_request(0)
+        };
         self.workload.starter.start(request, self.background.notifier())
     }
 
@@ -76,6 +81,7 @@ impl Session {
             warm: self.starting.warm.clone(),
             files: None,
             devices: None,
+            update: None,
             processes: self.workload.take_due(stage),
         }
     }
