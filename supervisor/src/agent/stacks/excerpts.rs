@@ -42,6 +42,8 @@ pub fn record(entries: &[Entry], now_ns: i64) -> Record {
         own.pop_if(|last| last.collective_seq_id == entry.collective_seq_id);
         own.push(entry);
     }
+    let mut all = Vec::from_iter(all);
+    all.sort_by_key(|(_, own)| own.last().map(|entry| entry.time_created_ns));
     let mut collectives = Vec::new();
     for (series, own) in all {
         let pending = own.iter().position(|entry| entry.is_pending()).unwrap_or(own.len());

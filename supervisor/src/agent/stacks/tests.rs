@@ -54,7 +54,7 @@ fn both_libraries_are_read_and_nccl_lists_a_split_group() {
     let record = read(&dump(&[entry("0", 9, "scheduled")]), &nccl).unwrap();
     let found = record.collectives.iter();
     let found = found.map(|it| (it.series.group, it.series.is_nccl, it.pending_for.is_some()));
-    assert_eq!(Vec::from_iter(found), [(0, false, true), (0, true, false), (1, true, true)]);
+    assert_eq!(Vec::from_iter(found), [(0, true, false), (1, true, true), (0, false, true)]);
     assert_eq!((&*record.collectives[0].kind, record.collectives[0].elements), ("all_reduce", 6));
     assert!(read(NOT_FOUND, &nccl).is_some());
 }

@@ -36,7 +36,8 @@ pub struct GroupId {
 /// The part of a rank's record that shows what it waits for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// For each series, in order: those around the first that is pending, and the last.
+    /// For each series, in order: those around the first that is pending, and the last. The
+    /// series that the rank has entered last comes last.
     pub collectives: Vec<Collective>,
     /// Something else is pending, such as a send or a receive.
     pub has_other_wait: bool,

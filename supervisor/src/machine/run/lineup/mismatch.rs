@@ -76,7 +76,13 @@ pub fn after_abort(lanes: &[Lane<'_>], aborted: u32) -> Option<Finding> {
         peers > 1 && last.first().is_some_and(|(_, ranks)| ranks.len() == peers)
     };
     let (witness, _) = lanes.first()?.members.iter().find(|(it, _)| it.rank == aborted)?;
-    Some(match lanes.iter().all(peers_agree) {
+    // The abort has ended its peers' work, so it was in a group that one of them entered last.
+    let is_latest = |(it, own): &(Witness<'_>, Vec<&Collective>)| {
+        let latest = it.found.record.as_ref().and_then(|record| record.collectives.last());
+        latest.is_some() && latest == own.last().copied()
+    };
+    let suspect: Vec<_> = lanes.iter().filter(|it| it.members.iter().any(is_latest)).collect();
+    Some(match !suspect.is_empty() && suspect.into_iter().all(peers_agree) {
         true => witness.blamed("entered a collective with less data than its peers".to_owned()),
         false => Finding::Undecided(format!(
             "rank {aborted} and a peer entered a collective with different shapes or types"

@@ -155,7 +155,6 @@ fn a_rank_that_aborted_is_the_odd_one_only_if_its_peers_agree() {
     let after_abort = |job: &[Inspection]| finding(job, 4, Occasion::Abort(1)).unwrap().sentence();
     let mut job = waiting_but(4, &[2]);
     (job[1].stack, job[1].record) = (None, None);
-    job.iter_mut().for_each(|it| it.groups.truncate(1));
     assert!(after_abort(&job).starts_with(UNDECIDED));
     enter(&mut job[2], WORLD);
     assert!(after_abort(&job).starts_with("rank 1 on node1 entered a collective with less data"));
