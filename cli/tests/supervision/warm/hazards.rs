@@ -20,7 +20,8 @@ const fn case(library: &'static str, program: &'static str, note: &'static str) 
     Case { library, program, note }
 }
 
-const INNER: &str = "import os\nSETTING = os.environ.get('SETTING')\nFLAG = 0\ndef f(): return 1";
+const INNER: &str = "import os\nSETTING = os.environ.get('SETTING')\nFLAG = 0\ndef f(): return 1\n\
+    _HIDDEN = 0\ndef configure(value):\n    global _HIDDEN\n    _HIDDEN = value";
 const SHOW: &str = "import lib\nobserve.done(lib.X)";
 const SHARED: &str = "imported once for all ranks: base, lib";
 
@@ -106,7 +107,70 @@ const EARLIER_CODE: &[Case] = &[
     ),
 ];
 
+/// Statements whose effect on a later import is easy to get wrong.
+const DOUBTFUL_CODE: &[Case] = &[
+    case(
+        "import inner\nX = inner._HIDDEN",
+        "import inner\nold = inner.configure(1)\nimport lib\nobserve.done(lib.X)",
+        "it comes after the code at main.py:3",
+    ),
+    case(
+        "import inner\nX = inner._HIDDEN",
+        "import inner\ndef get_logger():\n    inner.configure(1)\nlog = get_logger()\nimport lib\nobserve.done(lib.X)",
+        "it comes after the code at main.py:5",
+    ),
+    case(
+        "from inner import SETTING as X",
+        "FLAG = 'own'\nfrom vendor.inner import *\nos.environ['SETTING'] = FLAG\nimport lib\nobserve.done(lib.X)",
+        "it comes after the code at main.py:4",
+    ),
+    case(
+        "from inner import SETTING as X",
+        "try:\n    value = os.environ['ABSENT']\nexcept KeyError:\n    os.environ['SETTING'] = 'a'\nimport lib\nobserve.done(lib.X)",
+        "it comes after a change to SETTING",
+    ),
+    case(
+        "from inner import SETTING as X",
+        "class Options:\n    os.environ['SETTING'] = 'a'\nimport lib\nobserve.done(lib.X)",
+        SHARED,
+    ),
+    case(
+        "import os\nos.environ['SETTING'] = 'library'",
+        "import lib\nos.environ.setdefault('SETTING', 'program')\nimport inner\nobserve.done(inner.SETTING)",
+        "changes SETTING, which the program uses",
+    ),
+    case(
+        "import warnings\nwarnings.simplefilter('ignore', UserWarning)",
+        "import warnings\nwarnings.simplefilter('error', UserWarning)\nimport lib\nwarnings.warn('x')\nobserve.done(warnings.filters)",
+        SHARED,
+    ),
+    case(
+        "import sys\nX = sys.path[1:]",
+        "from pathlib import Path\nsys.path.append(sys.path[1])\nsys.path.insert(1, str(Path.cwd() / 'a'))\nsys.path += ['b', 'c']\n\
+         import lib\nobserve.done(lib.X, sys.path)",
+        SHARED,
+    ),
+    case(
+        "X = 1",
+        "import contextlib, logging\nassert sys.version_info > (3,)\nlog = logging.getLogger(__name__)\n\
+         with contextlib.suppress(ImportError):\n    import absent\ntry:\n    import absent\nexcept ImportError:\n    print('absent')\n\
+         import lib\nobserve.done()",
+        "all ranks: base, lib\n",
+    ),
+    case("import sys\nsys.argv.append('added')", "import lib\nobserve.done(sys.argv)", SHARED),
+];
+
 const LAZY_IMPORTS: &[Case] = &[
+    case(
+        "import os\nos.environ['SETTING'] = 'a'",
+        "def main(rank):\n    if rank == '0':\n        import lib\n    observe.done(os.getenv('SETTING'))\nmain(observe.RANK)",
+        "sets a variable",
+    ),
+    case(
+        "print('banner')",
+        "def main(rank):\n    if rank == '0':\n        import lib\n    observe.done()\nmain(observe.RANK)",
+        "prints something",
+    ),
     case(
         "def use():\n    import inner",
         "import lib\nlib.use()\nobserve.done()",
@@ -177,6 +241,22 @@ const PROCESS_STATE: &[Case] = &[
         "import lib\nobserve.done(os.path.isdir(lib.D.name))",
         SHARED,
     ),
+    case(
+        "import atexit, os, tempfile\nD = tempfile.mkdtemp(dir='.')\natexit.register(os.rmdir, D)",
+        "import lib\nobserve.done(os.path.isdir(lib.D))",
+        "makes a temporary folder",
+    ),
+    case(
+        "import threading",
+        "import lib\nobserve.done(lib.threading.main_thread().native_id == os.getpid())",
+        SHARED,
+    ),
+    case(
+        "import os\nos.mkdir(f'lock{os.getpid()}')\ntry:\n    F = open(__file__)\n    [int(v) for k, v in os.environ.items() if k == 'RANK']\n\
+         finally:\n    os.rmdir(f'lock{os.getpid()}')",
+        "import glob, lib\nobserve.distinct('imported', 0)\nobserve.done(glob.glob('lock*'))",
+        "importing lib itself",
+    ),
 ];
 
 const NUMERIC_LIBRARIES: &[Case] = &[
@@ -199,7 +279,7 @@ fn check(cases: &[Case], python: &Path) {
         let project = Project::at(Site::here(), python.into());
         project.library("lib", library);
         project.library("inner", INNER);
-        project.write("vendor/inner.py", "SETTING = 'vendored'");
+        project.write("vendor/inner.py", "SETTING = FLAG = 'vendored'");
         // The observer reads variables as it is imported, which is harmless code to come before.
         project.write("main.py", &format!("import base, observe, os, sys\n{program}"));
         let warm = project.compare("main.py").says(note);
@@ -208,7 +288,7 @@ fn check(cases: &[Case], python: &Path) {
 }
 
 pub fn check_all(python: &Path) {
-    for cases in [VARIABLES, EARLIER_CODE, LAZY_IMPORTS, PROCESS_STATE] {
+    for cases in [VARIABLES, EARLIER_CODE, DOUBTFUL_CODE, LAZY_IMPORTS, PROCESS_STATE] {
         check(cases, python);
     }
 }
@@ -221,6 +301,33 @@ fn each_rank_reads_its_own_variables() {
 #[test]
 fn code_before_an_import_still_comes_before_it() {
     check(EARLIER_CODE, "/usr/bin/python3".as_ref());
+}
+
+#[test]
+fn the_list_of_imports_ends_where_the_effect_of_a_statement_is_in_doubt() {
+    check(DOUBTFUL_CODE, "/usr/bin/python3".as_ref());
+}
+
+#[test]
+fn the_statement_that_leaves_nothing_to_import_is_named() {
+    let project = Project::new();
+    project.write("main.py", "import os\nos.umask(0)\nwhile os.sep == 1: pass\n__import__('base')");
+    project
+        .run("--warm main.py")
+        .success()
+        .says("no installed library before the code at main.py:2");
+}
+
+#[test]
+fn a_lazy_import_that_waits_for_the_program_is_left_to_it() {
+    let project = Project::new();
+    project
+        .library("waits", "import os, time\nwhile not os.path.exists('ready'): time.sleep(0.01)");
+    project.library("lib", "def use():\n    import waits");
+    project.write("main.py", "import lib, os\nopen('ready', 'w')\nlib.use()\nos.remove('ready')");
+    let run = || launch_fixtures::run(&mut project.launch("-v --warm main.py")).success();
+    run();
+    run().says("importing waits itself, since that waits for something");
 }
 
 #[test]

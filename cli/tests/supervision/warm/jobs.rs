@@ -116,6 +116,47 @@ fn without_fork_each_ranks_next_interpreter_starts_ahead() {
 }
 
 #[test]
+fn a_standby_leaves_the_running_ranks_files_alone() {
+    let project = waiting_project(Site::here());
+    project.library(
+        "lib",
+        "import os\nRANK = os.environ['RANK']\nimport rest\nX = open('log' + RANK, 'w', buffering=1)",
+    );
+    project.library("rest", "");
+    project.write(
+        "main.py",
+        "import os, time, lib\nprint('ran', file=lib.X)\n\
+         print('attempt', os.environ['LAUNCH_ATTEMPT'], flush=True)\ntime.sleep(1000)",
+    );
+    let mut job =
+        Running::start(&mut project.launch("-v --warm --name job --nproc-per-node 2 main.py"));
+    wait_until("the standbys to import", || project.imports_of("rest") == 4);
+    restart(&project, &mut job, "] attempt 1");
+    assert_eq!(fs::read_to_string(project.site.path("log1")).unwrap(), "ran\n");
+    stop(&project, job).says("each rank finishes importing lib itself, since that overwrites");
+}
+
+#[test]
+fn a_restart_follows_a_link_to_another_release_of_the_program() {
+    let project = waiting_project(Site::here());
+    for (release, source) in [("first", "import lib"), ("second", "import lib, own")] {
+        let ending = "import time\nprint('has', lib.X, flush=True)\ntime.sleep(1000)";
+        project.write(&format!("{release}/main.py"), &format!("{source}\n{ending}"));
+    }
+    project.write("second/own.py", "import lib\nlib.X += 1");
+    project.write("second/lib.py", "X = 10");
+    let link = project.site.path("current");
+    std::os::unix::fs::symlink("first", &link).unwrap();
+    let mut job =
+        Running::start(&mut project.launch("--warm --name job --nproc-per-node 2 current/main.py"));
+    job.wait_for_count("has 1\n", 2);
+    fs::remove_file(&link).unwrap();
+    std::os::unix::fs::symlink("second", &link).unwrap();
+    restart(&project, &mut job, "has 11\n");
+    stop(&project, job);
+}
+
+#[test]
 fn signals_stdin_and_stacks_reach_a_warm_rank() {
     let project = Project::new();
     project.write(

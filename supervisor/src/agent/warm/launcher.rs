@@ -24,24 +24,28 @@ macro_rules! modules {
         [$((concat!("launch_warm/", $name, ".py"), include_str!(concat!("launch_warm/", $name, ".py")))),+]
     };
 }
-const MODULES: [(&str, &str); 17] = modules!(
+const MODULES: [(&str, &str); 21] = modules!(
     "__init__",
     "agenda",
     "cache",
+    "calls",
     "channel",
+    "files",
     "hazards",
     "lazy",
     "loader",
+    "native_reads",
     "origins",
     "pretend",
     "process",
     "program",
+    "python_reads",
     "randomness",
     "server",
+    "set_up",
     "settings",
-    "stops",
-    "native_reads",
-    "python_reads"
+    "steps",
+    "stops"
 );
 
 /// What all of an agent's interpreters for one program have in common.

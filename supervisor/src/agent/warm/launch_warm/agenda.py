@@ -10,10 +10,11 @@ from typing import Union
 
 from . import lazy, origins
 from .cache import Cache
-from .program import AddPath, FilterWarnings, Import, Program, SetVariable
+from .program import Program
 from .settings import Settings
+from .steps import Import, SetUp, SetVariable
 
-Step = Union[Import, SetVariable, AddPath, FilterWarnings, lazy.LazyImport]
+Step = Union[Import, SetUp, lazy.LazyImport]
 
 
 class OutOfDate(Exception):
@@ -24,14 +25,15 @@ def first_path_entry(settings: Settings) -> list[str]:
     """What Python will put at the front of `sys.path`, once the hook has run."""
     if getattr(sys.flags, "safe_path", False):
         return []
-    is_module = settings.words[0] == "-m"
-    return [os.getcwd() if is_module else os.path.dirname(os.path.realpath(settings.words[0]))]
+    is_module, script = settings.words[0] == "-m", os.path.join(settings.cwd, settings.words[0])
+    return [settings.cwd if is_module else os.path.dirname(os.path.realpath(script))]
 
 
 class Agenda:
     def __init__(self, settings: Settings, cache: Cache) -> None:
         self._settings, self._cache = settings, cache
-        self._path = first_path_entry(settings) + sys.path
+        self._first_path_entry = first_path_entry(settings)
+        self._path = self._first_path_entry + sys.path
         # The steps that have been taken, but for imports of what was loaded already.
         self._taken: list[Step] = []
         self._tried: set[str] = set()
@@ -107,19 +109,24 @@ class Agenda:
         if settings.words[0] == "-m":
             self.program.read_module(settings.words[1])
         else:
-            self.program.read_script(os.path.join(settings.cwd, settings.words[0]))
+            self.program.read_script(script_path(settings))
         self.program.stamps.update((it, origins.stamp(it)) for it in self.program.own_folders())
+        self._queue = self._steps_left(list(self.program.steps))
+
+    def _steps_left(self, listed: list[Step]) -> list[Step]:
+        """What remains of the program's list. The steps taken so far must be its beginning."""
         taken = [step for step in self._taken if not isinstance(step, lazy.LazyImport)]
-        steps: list[Step] = list(self.program.steps)
-        last_set_up = max((i for i, it in enumerate(steps) if type(it) is not Import), default=0)
-        # A new import of what is loaded anyway changes nothing, unless it comes before a setting.
-        moved = [step for step in steps[:last_set_up] if step not in self._listed_before]
-        self._listed_before = steps
-        steps = [step for step in steps if step in taken + moved or not _is_loaded(step)]
-        has_lazy = len(taken) < len(self._taken)
-        if steps[: len(taken)] != taken or (has_lazy and len(steps) > len(taken)):
+        last_set_up = max((i for i, it in enumerate(listed) if type(it) is not Import), default=0)
+        # A new import of a loaded module matters only before a setting, which it must not have seen.
+        new_before_set_up = [it for it in listed[:last_set_up] if it not in self._listed_before]
+        self._listed_before = listed
+        needed = [it for it in listed if it in taken + new_before_set_up or not _is_loaded(it)]
+        done, left = needed[: len(taken)], needed[len(taken) :]
+        # Lazy imports come after every listed step.
+        has_made_lazy_imports = len(taken) < len(self._taken)
+        if done != taken or (left and has_made_lazy_imports):
             raise OutOfDate("the imports that the program begins with have changed")
-        self._queue = steps[len(taken) :]
+        return left
 
     def read_lazy_imports(self) -> None:
         self._lazy_stamp = origins.stamp(self._cache.path(lazy.PART))
@@ -134,6 +141,8 @@ class Agenda:
         for path, stamp in self._stamps.items():
             if origins.stamp(path) != stamp:
                 raise OutOfDate(f"{path} has changed")
+        if first_path_entry(self._settings) != self._first_path_entry:
+            raise OutOfDate("a link now leads to another folder for the script")
         if self.program.has_changed():
             importlib.invalidate_caches()
             self.read_program()

@@ -25,10 +25,12 @@ class Hazard(NamedTuple):
     variable: str = ""
     # A process that only one rank will use may do this.
     is_only_if_shared: bool = True
+    # It has changed `variable` instead, which is a hazard only while the program uses that variable.
+    is_change: bool = False
 
-    def applies(self, is_shared: bool, unknown: set[str]) -> bool:
+    def applies(self, is_shared: bool, unknown: set[str], used: set[str]) -> bool:
         if self.variable:
-            return self.variable in unknown
+            return self.variable in (used if self.is_change else unknown)
         return is_shared or not self.is_only_if_shared
 
 

@@ -125,10 +125,9 @@ class Recorder:
         file, line = importer.f_code.co_filename, importer.f_lineno
         last_file, last_line, objection = self._last
         between = (linecache.getline(file, it).split()[:1] for it in range(last_line, line + 1))
-        is_in_same_block = (file, True) == (last_file, last_line <= line) and all(
-            word in ([], ["import"], ["from"]) for word in between
-        )
-        if not is_in_same_block:
+        has_only_imports_between = all(word in ([], ["import"], ["from"]) for word in between)
+        # Imports that follow one another share a verdict, since the template makes them in order.
+        if file != last_file or line < last_line or not has_only_imports_between:
             objection = self._first_difference(changed)
         self._last = file, line, objection
         return objection

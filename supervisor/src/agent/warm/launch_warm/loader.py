@@ -1,8 +1,9 @@
 """Takes the agenda's steps, and stops at the first point where ranks would go different ways.
 
-A hazard that can be seen coming, such as Python code that asks for `RANK`, stops the import right
+A hazard that can be seen coming, such as Python code that asks for `RANK`, *pauses* the import right
 there, and each rank later goes on from that point. One that shows only afterwards, such as a new
-thread, is remembered. The process then starts again, and stops before the module that caused it.
+thread, is remembered, and the import is *abandoned*. The process then starts again, and pauses before
+the module that caused the hazard.
 """
 
 from __future__ import annotations
@@ -11,20 +12,30 @@ import _thread
 import gc
 import importlib
 import os
+import signal
 import sys
-import warnings
 from importlib.machinery import ExtensionFileLoader
+from types import FrameType
 from typing import Callable, NoReturn, Sequence
 
-from . import origins, randomness
+from . import files, origins, randomness
 from .agenda import Agenda, Step
 from .hazards import Attributes, Hazard, Resources
 from .lazy import LazyImport
 from .native_reads import NativeReads
-from .program import AddPath, FilterWarnings, Import, SetVariable
+from .process import HeldOutput
 from .python_reads import PythonReads
-from .settings import Settings, apply
+from .set_up import EarlySetUp
+from .settings import Settings
+from .steps import Import
 from .stops import Stops
+
+# A lazy import that loads no module for this long may be waiting for something that the program does.
+LONGEST_STALL = 10
+
+
+class _Abandoned(BaseException):
+    """Leaves an import in the usual way, so that the library can release its locks."""
 
 
 class Loader:
@@ -33,12 +44,13 @@ class Loader:
         settings: Settings,
         agenda: Agenda,
         stops: Stops,
+        output: HeldOutput,
         wait: Callable[[], None],
         start_again: Callable[[], NoReturn],
     ) -> None:
         """`wait` returns only in a process that is to go on: a rank, or a standby."""
         self._settings, self._agenda, self._stops = settings, agenda, stops
-        self._wait, self._start_again = wait, start_again
+        self._output, self._wait, self._start_again = output, wait, start_again
         self.generators = randomness.Generators()
         covered = settings.rank_variables if settings.is_linux else []
         self.native_reads = NativeReads(covered, settings.folder)
@@ -47,16 +59,16 @@ class Loader:
         # What has been left to each rank, and why.
         self.not_imported: dict[str, Hazard] = {}
         self.imported: list[str] = []
-        self._variables_before: dict[str, str | None] = {}
-        self._variables_set: dict[str, str | None] = {}
-        self._added_paths: list[str] = []
+        self._set_up = EarlySetUp()
+        self._temporary_folders = files.TemporaryFolders()
+        self._stop_watching_files: Callable[[], None] | None = None
         self._step: Import | LazyImport | None = None
         # The variables that a rank may have changed by the time of a lazy import.
         self._set_before_step: set[str] = set()
         # The last point at which there was no hazard.
         self._clean_at = ""
         self._main_thread = _thread.get_ident()
-        self._is_watching = self._is_busy = False
+        self._is_watching = self._is_busy = self._is_abandoned = False
         self.note_own_resources()
 
     def note_own_resources(self) -> None:
@@ -66,34 +78,39 @@ class Loader:
         self._is_watching = True
         self._python_reads.start()
         self.generators.start()
+        self._temporary_folders.start()
         sys.meta_path.insert(0, self)
+        if self._settings.carried.get("is_standby"):
+            self.spare_the_running_rank()
+
+    def spare_the_running_rank(self) -> None:
+        """A standby imports while its rank runs, and a library would give both the same files."""
+        self._stop_watching_files = files.watch_overwriting(self._before_overwriting)
 
     def stop_watching(self) -> None:
         self._is_watching = False
         self._python_reads.stop()
         self.native_reads.stop()
         self.generators.stop()
+        self._temporary_folders.stop()
+        if self._stop_watching_files:
+            self._stop_watching_files()
 
     def take(self, step: Step) -> None:
-        if isinstance(step, SetVariable):
-            self._variables_before.setdefault(step.name, os.environ.get(step.name))
-            self._variables_set[step.name] = step.value
-            apply({step.name: step.value}, os.environ)
-        elif isinstance(step, AddPath):
-            sys.path.insert(0 if step.is_first else len(sys.path), step.entry)
-            self._added_paths.append(step.entry)
-        elif isinstance(step, FilterWarnings):
-            getattr(warnings, step.function)(*step.args, **step.kwargs)
-        else:
+        if not isinstance(step, (Import, LazyImport)):
+            self._set_up.make(step)
+            return
+        try:
             self._import(step)
+        except _Abandoned:
+            self._is_busy = True
+            self._temporary_folders.remove()
+            self._start_again()
 
-    def undo_settings(self) -> None:
-        """The program makes them itself, and may build on the values that it finds."""
+    def finish(self) -> None:
         # This could not be done while an import was going through the list.
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
-        apply(self._variables_before, os.environ)
-        for entry in filter(sys.path.__contains__, self._added_paths):
-            sys.path.remove(entry)
+        self._set_up.leave_to_program()
 
     def _import(self, step: Import | LazyImport) -> None:
         self._step, self._clean_at = step, _place(step)
@@ -107,7 +124,7 @@ class Loader:
             self._import_lazy(step)
         else:
             if hazard:
-                self._stop(hazard)
+                self._pause(hazard)
             self._import_listed(step)
         self._step, self._set_before_step = None, set()
 
@@ -124,14 +141,33 @@ class Loader:
         loaded, states = set(sys.modules), randomness.global_states()
         is_new_package = origins.package(step.module) != step.importer
         attributes = Attributes() if is_new_package else None
-        self._attempt(step, lambda: importlib.import_module(step.module))
+        variables, printed = _variables(), self._output.size()
+        handler = signal.signal(signal.SIGALRM, self._after_stall)
+        try:
+            self._attempt(step, lambda: importlib.import_module(step.module))
+        finally:
+            signal.alarm(0)
+            if signal.getsignal(signal.SIGALRM) == self._after_stall:
+                signal.signal(signal.SIGALRM, handler)
         self._agenda.loaded_lazily.update(set(sys.modules) - loaded)
         now = randomness.global_states()
         if any(now.get(name) != state for name, state in states.items()):
-            self._found(Hazard("draws random numbers", is_only_if_shared=False))
+            self._abandon(Hazard("draws random numbers", is_only_if_shared=False))
         replaced = attributes and attributes.first_replaced(True, origins.package(step.module))
         if replaced:
-            self._found(Hazard(f"replaces {replaced}", is_only_if_shared=False))
+            self._abandon(Hazard(f"replaces {replaced}", is_only_if_shared=False))
+        # The program may make this import on one rank alone, or only with some of its settings.
+        if not step.importer and self._output.size() != printed:
+            self._abandon(Hazard("prints something", is_only_if_shared=False))
+        if not step.importer and _variables() != variables:
+            self._abandon(Hazard("sets a variable", is_only_if_shared=False))
+
+    def _after_stall(self, _: int, frame: FrameType | None) -> None:
+        # Python's own import code is only waiting for a slow disk.
+        if self._is_busy or (frame and "importlib" in frame.f_code.co_filename):
+            signal.alarm(LONGEST_STALL)
+        else:
+            self._abandon(Hazard("waits for something", is_only_if_shared=False))
 
     def _attempt(self, step: Import | LazyImport, run: Callable[[], object]) -> None:
         try:
@@ -140,9 +176,9 @@ class Loader:
             if not self._is_watching:
                 # None of the user's code has run, and a cold start gives the true traceback.
                 self._settings.start_cold()
+            self._clean_at = _place(step)
             hazard = Hazard(f"fails with {type(error).__name__}", is_only_if_shared=False)
-            self._stops.add(_place(step), hazard, is_lasting=False)
-            self._start_again()
+            self._abandon(hazard, is_lasting=False)
         if self._is_watching:
             self._check_all()
             self.imported.append(step.module)
@@ -153,6 +189,9 @@ class Loader:
             return
         if _thread.get_ident() != self._main_thread:
             return
+        self._leave_if_abandoned()
+        if isinstance(self._step, LazyImport):
+            signal.alarm(LONGEST_STALL)
         self._is_busy = True
         try:
             self.generators.notice_torch()
@@ -164,7 +203,7 @@ class Loader:
         finally:
             self._is_busy = False
         if hazard:
-            self._stop(hazard, is_lasting=False)
+            self._pause(hazard, is_lasting=False)
 
     def _hazard_of_loading(self, name: str, path: Sequence[str] | None) -> Hazard | None:
         step = self._step
@@ -193,22 +232,33 @@ class Loader:
         return self._settings.unknown | self._set_before_step
 
     def _known_hazard(self, place: str) -> Hazard | None:
-        return self._stops.find(place, self._settings.is_template, self._unknown)
+        return next(filter(self._applies, self._stops.at(place)), None)
+
+    def _applies(self, hazard: Hazard) -> bool:
+        used = self._agenda.program.variables_used
+        return hazard.applies(self._settings.is_template, self._unknown, used)
 
     def _before_use(self, name: str) -> None:
         if self._is_unknown(name):
             hazard = Hazard(f"reads {name}", variable=name)
             if _thread.get_ident() != self._main_thread:
-                self._found(hazard)
-            self._stop(hazard)
+                self._abandon(hazard)
+            self._pause(hazard)
             # This is now a standby, which may know the value or not.
             self._before_use(name)
         elif self._step and not self._is_busy:
             self._note_read(name)
 
+    def _before_overwriting(self, path: str) -> None:
+        if self._step and not self._is_busy:
+            hazard = Hazard(f"overwrites {path}", is_only_if_shared=False)
+            if _thread.get_ident() != self._main_thread:
+                self._abandon(hazard, is_lasting=False)
+            self._pause(hazard, is_lasting=False)
+
     def _after_use(self, name: str) -> None:
         if self._is_unknown(name):
-            self._found(Hazard(f"reads {name}", variable=name))
+            self._abandon(Hazard(f"reads {name}", variable=name))
 
     def _is_unknown(self, name: str) -> bool:
         is_library = self._is_watching and self._step is not None and not self._is_busy
@@ -222,48 +272,73 @@ class Loader:
     def _check_native_reads(self) -> None:
         for name in self.native_reads.take():
             if name in self._unknown:
-                self._found(Hazard(f"reads {name} from C code", variable=name))
+                self._abandon(Hazard(f"reads {name} from C code", variable=name))
             self._note_read(name)
 
     def _check_all(self) -> None:
+        self._leave_if_abandoned()
         self._is_busy = True
         self.generators.notice_torch()
         self._check_native_reads()
         if self._python_reads.kept():
             gc.collect()
         for name in self._python_reads.kept():
-            self._found(Hazard(f"keeps a copy of {name}", variable=name))
+            self._abandon(Hazard(f"keeps a copy of {name}", variable=name))
         is_shared = self._settings.is_template
         hazard = self._resources and self._resources.find(is_shared)
         if not hazard and self._step:
             self._clean_at = _place(self._step)
             hazard = self._resources.find_slowly() if self._resources and is_shared else None
-            for name, value in self._variables_set.items():
-                if os.environ.get(name) != value:
-                    hazard = Hazard(f"changes {name}", is_only_if_shared=False)
+            if is_shared and self._temporary_folders.any_is_left():
+                hazard = Hazard("makes a temporary folder")
         if hazard:
-            self._found(hazard)
+            self._abandon(hazard)
+        self._check_program_variables()
         self._is_busy = False
 
-    def _stop(self, hazard: Hazard, is_lasting: bool = True) -> None:
+    def _check_program_variables(self) -> None:
+        """The program's first statements were worked out as if no library changed their variables."""
+        first = self._settings.variables
+        expected = {name: first.get(name) for name in self._agenda.program.variables_read}
+        for name, value in {**expected, **self._set_up.variables}.items():
+            if os.environ.get(name) != value:
+                self._abandon(Hazard(f"changes {name}, which the program uses", name, is_change=True))
+
+    def _pause(self, hazard: Hazard, is_lasting: bool = True) -> None:
         """Goes no further, for as long as `hazard` is one."""
         step = self._step
         if isinstance(step, LazyImport):
             # Every rank would have to finish an import that it may never make.
-            self._found(hazard, is_lasting)
+            self._abandon(hazard, is_lasting)
         self._check_all()
         self.not_imported[step.module if step else ""] = hazard
-        while self._is_watching and hazard.applies(self._settings.is_template, self._unknown):
+        while self._is_watching and self._applies(hazard):
             self._is_busy = True
             self._wait()
             self._is_busy = False
         self.not_imported.clear()
 
-    def _found(self, hazard: Hazard, is_lasting: bool = True) -> NoReturn:
+    def _abandon(self, hazard: Hazard, is_lasting: bool = True) -> NoReturn:
+        self._leave_if_abandoned()
+        self._is_abandoned = self._is_busy = True
         step = self._step
         place = _place(step) if isinstance(step, LazyImport) else self._clean_at
         self._stops.add(place, hazard, is_lasting)
-        self._start_again()
+        self._is_busy = False
+        raise _Abandoned
+
+    def _leave_if_abandoned(self) -> None:
+        """A library may have caught the exception, or it may have been raised in another thread."""
+        if self._is_abandoned:
+            raise _Abandoned
+
+
+def _variables() -> dict[bytes, bytes]:
+    """A copy that does not count as reading them."""
+    copy = dict(vars(os.environ)["_data"])
+    # PyTorch sets this to the value that it would use anyway.
+    copy.pop(b"TORCHINDUCTOR_CACHE_DIR", None)
+    return copy
 
 
 def _place(step: Import | LazyImport) -> str:

@@ -6,11 +6,15 @@ reach. Anything else that it uses raises an exception.
 
 from __future__ import annotations
 
+import ast
 import builtins
 import os
 import pathlib
+import warnings
 from types import SimpleNamespace
 from typing import Any, Callable, Iterator, MutableMapping
+
+from .steps import AddPath, FilterWarnings, SetUp, SetVariable
 
 _PATH_FUNCTIONS = "abspath basename dirname expanduser join normpath realpath split".split()
 _BUILTINS = {
@@ -21,6 +25,10 @@ _BUILTINS = {
 
 
 class _Path(pathlib.PurePosixPath):
+    @classmethod
+    def cwd(cls) -> _Path:
+        return cls(os.getcwd())
+
     def resolve(self) -> _Path:
         return _Path(os.path.realpath(self))
 
@@ -30,9 +38,11 @@ class _Path(pathlib.PurePosixPath):
 
 class _Environment(MutableMapping[str, str]):
     def __init__(self, values: dict[str, str], unknown: set[str]) -> None:
-        self.values_now, self._unknown = values, unknown
+        self._values, self._unknown = values, unknown
         self.used: set[str] = set()
+        self.read: set[str] = set()
         self.has_met_unknown = False
+        self.changes: list[SetUp] = []
 
     def _use(self, name: str) -> str:
         if name in self._unknown:
@@ -42,19 +52,22 @@ class _Environment(MutableMapping[str, str]):
         return name
 
     def __getitem__(self, name: str) -> str:
-        return self.values_now[self._use(name)]
+        self.read.add(self._use(name))
+        return self._values[name]
 
     def __setitem__(self, name: str, value: str) -> None:
-        self.values_now[self._use(name)] = str.__str__(value)
+        self._values[self._use(name)] = str.__str__(value)
+        self.changes.append(SetVariable(name, value))
 
     def __delitem__(self, name: str) -> None:
-        del self.values_now[self._use(name)]
+        del self._values[self._use(name)]
+        self.changes.append(SetVariable(name, None))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.values_now)
+        return iter(self._values)
 
     def __len__(self) -> int:
-        return len(self.values_now)
+        return len(self._values)
 
 
 class Surroundings:
@@ -62,8 +75,8 @@ class Surroundings:
 
     def __init__(self, variables: dict[str, str], unknown: set[str], path: list[str]) -> None:
         self.environ = _Environment(dict(variables), unknown)
-        self.path = list(path)
-        self.warning_filters: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = []
+        self._sys = SimpleNamespace(path=list(path))
+        self._filters: list[SetUp] = []
         os_path = SimpleNamespace(**{name: getattr(os.path, name) for name in _PATH_FUNCTIONS})
         self.modules = {
             "os": SimpleNamespace(
@@ -77,7 +90,7 @@ class Surroundings:
             ),
             "os.path": os_path,
             "pathlib": SimpleNamespace(Path=_Path),
-            "sys": SimpleNamespace(path=self.path),
+            "sys": self._sys,
             "typing": SimpleNamespace(TYPE_CHECKING=False),
             "warnings": SimpleNamespace(
                 filterwarnings=self._filter("filterwarnings"),
@@ -85,8 +98,39 @@ class Surroundings:
             ),
         }
 
+    @property
+    def path(self) -> list[Any]:
+        return list(self._sys.path)
+
+    def run(self, node: ast.stmt, file: str, values: dict[str, Any]) -> list[SetUp] | None:
+        """What the statement does to the surroundings, or `None` if that cannot be told."""
+        self._filters.clear()
+        self.environ.changes.clear()
+        path = self.path
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                exec(compile(ast.Module([node], []), file, "exec"), values)
+            return self._filters + self.environ.changes + _additions(path, self.path)
+        except Exception:
+            self._sys.path = path
+            return None
+
     def _filter(self, function: str) -> Callable[..., None]:
-        return lambda *args, **kwargs: self.warning_filters.append((function, args, kwargs))
+        return lambda *args, **kwargs: self._filters.append(FilterWarnings(function, args, kwargs))
+
+
+def _additions(before: list[Any], after: list[Any]) -> list[SetUp]:
+    """Raises `ValueError` unless `after` is `before` with some folders added in one place."""
+    if after == before:
+        return []
+    count = len(after) - len(before)
+    for start in (0, len(before), *range(1, len(before))):
+        added, rest = after[start : start + count], after[:start] + after[start + count :]
+        if count > 0 and rest == before and all(isinstance(it, str) for it in added):
+            is_last = start == len(before)
+            return [AddPath(it, None if is_last else start + at) for at, it in enumerate(added)]
+    raise ValueError
 
 
 def module_names(name: str, file: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import io
@@ -44,6 +45,10 @@ class HeldOutput:
         for stream in self._printed:
             self._printed[stream] += os.pread(stream, os.fstat(stream).st_size, 0)
             os.ftruncate(stream, 0)
+
+    def size(self) -> int:
+        self.collect()
+        return sum(map(len, self._printed.values()))
 
     def print(self) -> None:
         for stream, printed in self._printed.items():
@@ -120,13 +125,21 @@ def _temporary_folders() -> list[Any]:
 def leave_temporary_folders() -> None:
     """The first rank to exit would otherwise remove them for all."""
     for finalizer in _temporary_folders():
-        finalizer.detach()
+        for folder in (finalizer.detach() or ())[:1]:
+            atexit.unregister(folder.cleanup)
 
 
 def remove_temporary_folders() -> None:
     for finalizer in _temporary_folders():
         with contextlib.suppress(OSError):
             finalizer()
+
+
+def renew_thread_id() -> None:
+    """Most versions of Python leave the parent's id in a child's main thread."""
+    threading = sys.modules.get("threading")
+    if threading:
+        threading.main_thread()._set_native_id()
 
 
 def end_children() -> None:

@@ -21,8 +21,9 @@ def _watched(arguments: list[str], before_use: Callable[[], None]) -> list[str]:
 
         return watching
 
-    names = "__add__ __contains__ __getitem__ __iter__ __repr__ copy count index".split()
-    methods = {name: watch(getattr(list, name)) for name in names}
+    reading = "__add__ __contains__ __getitem__ __iter__ __repr__ copy count index".split()
+    changing = "__delitem__ __iadd__ __setitem__ append clear extend insert pop remove".split()
+    methods = {name: watch(getattr(list, name)) for name in reading + changing}
     return type("list", (list,), methods)(arguments)  # type: ignore[no-any-return]
 
 

@@ -24,9 +24,9 @@ from .cache import Cache
 from .channel import Channel
 from .hazards import Attributes
 from .loader import Loader
-from .program import Import, Place
 from .python_reads import set_arguments
 from .settings import Settings, apply, optional_text, text
+from .steps import Import, Place
 from .stops import Stops
 
 # How often a waiting process looks whether the ranks have recorded more imports.
@@ -73,7 +73,9 @@ class Server:
     def _load(self) -> None:
         settings = self._settings
         self._agenda = agenda.Agenda(settings, self._cache)
-        self._loader = Loader(settings, self._agenda, self._stops, self._serve, self._start_again)
+        self._loader = Loader(
+            settings, self._agenda, self._stops, self._output, self._serve, self._start_again
+        )
         self._check_start()
         self._first_path_entry = agenda.first_path_entry(settings)
         self._loader.start_watching()
@@ -182,7 +184,9 @@ class Server:
         for module in self._agenda.left_out():
             notes.append(f"{module} is not imported early: it {self._agenda.objection(module)}")
         if self._settings.is_template and not notes:
-            return ["nothing is imported early: the program begins with no installed library"]
+            end = self._agenda.program.end
+            where = f"before the code at {end}" if end else "at its top level"
+            return [f"nothing is imported early: the program imports no installed library {where}"]
         return notes
 
     def _fork(self, sockets: list[int]) -> None:
@@ -214,6 +218,7 @@ class Server:
         gc.freeze()
         self._loader.generators.after_fork()
         process.leave_temporary_folders()
+        process.renew_thread_id()
         self._is_unassigned = True
 
     def _set_up(self, request: dict[str, Any]) -> None:
@@ -222,8 +227,10 @@ class Server:
             self._loader.native_reads.replace(name, value or "")
         apply(changes, self._settings.variables)
         apply(changes, os.environ)
-        if request["words"]:
-            self._settings.words = [text(word) for word in request["words"]]
+        words = [text(word) for word in request["words"]]
+        # If they are the same, a library may have changed `sys.argv` as it would in a cold rank.
+        if words and words != self._settings.words:
+            self._settings.words = words
             set_arguments(self._settings.words[2 if self._settings.words[0] == "-m" else 1 :])
         process.bind(request["cpus"], request["memory_nodes"], request["set_mempolicy"])
         if self._settings.is_linux:
@@ -236,6 +243,7 @@ class Server:
         self._output.renew()
         self._loader.imported.clear()
         self._loader.note_own_resources()
+        self._loader.spare_the_running_rank()
         self._channel.send(pid=os.getpid())
         if self._channel.has_message(STANDBY_DELAY):
             return False
@@ -261,11 +269,11 @@ class Server:
         settings = self._settings
         sys.argv = list(sys.argv)
         if self._request and self._request["records"] and self._attributes:
-            self._attributes.accept("random", "sys")
+            self._attributes.accept("random", "sys", "tempfile")
             now = dict(os.environ), list(sys.path), os.getcwd(), lazy.finders()
             expected = lazy.Surroundings(*now, self._attributes)
             sys.meta_path.insert(0, lazy.Recorder(self._cache, settings.first_words, expected))
-        self._loader.undo_settings()
+        self._loader.finish()
         for entry in filter(sys.path.__contains__, self._first_path_entry):
             sys.path.remove(entry)
         vars(sys.modules["__main__"]).pop("__file__", None)

@@ -17,9 +17,8 @@ class Stops:
         # These hold for this job alone, or could not be stored.
         self.carried = _parse(carried)
 
-    def find(self, place: str, is_shared: bool, unknown: set[str]) -> Hazard | None:
-        known = self._remembered.get(place, []) + self.carried.get(place, [])
-        return next((hazard for hazard in known if hazard.applies(is_shared, unknown)), None)
+    def at(self, place: str) -> list[Hazard]:
+        return self._remembered.get(place, []) + self.carried.get(place, [])
 
     def add(self, place: str, hazard: Hazard, is_lasting: bool) -> None:
         self.carried.setdefault(place, []).append(hazard)
@@ -35,7 +34,7 @@ class Stops:
 def _parse(stored: dict[str, Any]) -> dict[str, list[Hazard]]:
     try:
         return {
-            place: [Hazard(str(what), str(name), bool(flag)) for what, name, flag in hazards]
+            place: [Hazard(str(what), str(name), *map(bool, flags)) for what, name, *flags in hazards]
             for place, hazards in stored.items()
         }
     except (TypeError, ValueError):
