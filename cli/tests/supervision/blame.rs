@@ -42,6 +42,8 @@ fn a_rank_that_exits_0_is_blamed_only_if_its_peers_needed_it() {
     let outcome = site.run(options, &leave_then("[gloo] Connection closed by peer")).exits(3);
     insta::assert_snapshot!(outcome.stderr, @r"
     error: rank 1 on localhost exited with code 0 while its peers still needed it
+    as a result, rank 0 on localhost exited with code 3
+        [gloo] Connection closed by peer
     the others only followed: rank 0 failed after it
     hint: every rank must make the same collectives: check for uneven shards
     ");

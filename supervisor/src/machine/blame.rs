@@ -14,6 +14,10 @@ const CRASH_HEAD_START: Duration = Duration::from_secs(1);
 /// An exit with no output counts as this much earlier, since messages from different hosts can
 /// overtake each other.
 const SILENT_EXIT_HEAD_START: Duration = Duration::from_millis(50);
+/// Ranks that exit 0 within this time of each other are taken to have one reason for it.
+const LEAVING_TOGETHER: Duration = Duration::from_secs(2);
+/// A rank that exited longer than this before the first failure may have nothing to do with it.
+const RECENT_EXIT: Duration = Duration::from_secs(10);
 
 /// The strongest comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +29,10 @@ enum Suspicion {
     GotOtherSize,
     HelperFailed,
     MayHaveLostItsPeer,
+    /// A connection broke or timed out, but that may have been one to a server outside the job.
     LostItsPeer,
+    /// A collective library says that another rank has closed its connection.
+    MissedARank,
 }
 
 #[derive(Clone, Debug)]
@@ -53,10 +60,22 @@ pub struct Blame {
     pub followers: Vec<u32>,
     pub stopped: Vec<u32>,
     /// The ranks that have exited 0 by themselves, in that order.
-    finished: Vec<(HostId, Exit)>,
-    /// Some rank's collective has failed because a rank had left, or because it took too long.
-    has_missed_a_rank: bool,
-    has_timed_out: bool,
+    finished: Vec<Finished>,
+    first_failure_at: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+struct Finished {
+    at: Duration,
+    host: HostId,
+    exit: Exit,
+}
+
+/// What the ranks that exited 0 have to do with the failure of the others.
+pub enum Leaver {
+    Known(HostId, Exit),
+    /// Any of several may be the cause. This is the verdict that says so.
+    Undecided(String),
 }
 
 impl Blame {
@@ -64,12 +83,11 @@ impl Blame {
         let Some(suspicion) = suspicion(&process) else {
             self.stopped.extend(process.exit.rank.filter(|_| process.was_stopped));
             if !process.was_stopped && !process.is_helper && process.exit.rank.is_some() {
-                self.finished.push((host, process.exit));
+                self.finished.push(Finished { at: now, host, exit: process.exit });
             }
             return;
         };
-        self.has_missed_a_rank |= traceback::reports_departed_rank(error_of(&process.exit));
-        self.has_timed_out |= traceback::reports_time_out(error_of(&process.exit));
+        self.first_failure_at.get_or_insert(now);
         let head_start = match process.exit.signal.as_deref() {
             Some("SIGKILL" | "SIGSEGV" | "SIGBUS" | "SIGILL" | "SIGFPE") => CRASH_HEAD_START,
             _ if process.exit.last_words.is_empty() => SILENT_EXIT_HEAD_START,
@@ -101,7 +119,7 @@ impl Blame {
     }
 
     pub fn finished_ranks(&self) -> impl Iterator<Item = u32> {
-        self.finished.iter().filter_map(|(_, exit)| exit.rank)
+        self.finished.iter().filter_map(|it| it.exit.rank)
     }
 
     /// The rank that has aborted on data of another size, if that is the strongest suspect.
@@ -109,28 +127,47 @@ impl Blame {
         self.suspect.as_ref().filter(|it| it.suspicion == Suspicion::GotOtherSize)?.exit.rank
     }
 
-    /// Whether every failure was only the loss of a peer that had left.
+    /// Whether every failure says that another rank had left. That is the weakest suspicion, so any
+    /// other failure would have become the suspect.
     fn is_due_to_a_leaver(&self) -> bool {
-        let only_victims =
-            self.suspect.as_ref().is_some_and(|it| it.suspicion == Suspicion::LostItsPeer);
-        only_victims && self.has_missed_a_rank && !self.has_timed_out
+        self.suspect.as_ref().is_some_and(|it| it.suspicion == Suspicion::MissedARank)
     }
 
     /// Whether the rank that has left may be among those of the job's `ranks` that are still running.
     pub fn may_await_leaver(&self, ranks: u32) -> bool {
-        let has_running = self.followers.len() + 1 < ranks as usize;
-        self.is_due_to_a_leaver() && self.finished.is_empty() && has_running
+        let has_running = self.followers.len() + 1 + self.finished.len() < ranks as usize;
+        let last_exit = self.finished.last().zip(self.first_failure_at);
+        let has_recent_exit = last_exit.is_some_and(|(it, failure)| it.at + RECENT_EXIT >= failure);
+        self.is_due_to_a_leaver() && !has_recent_exit && has_running
     }
 
-    /// The first rank to exit 0, if the others have failed for lack of it.
-    pub fn early_leaver(&self) -> Option<(HostId, Exit)> {
-        let (host, exit) = self.finished.first().filter(|_| self.is_due_to_a_leaver())?;
-        let mut problem = text::LEFT_EARLY.to_owned();
-        let others: Vec<_> = self.finished_ranks().skip(1).collect();
-        if !others.is_empty() {
-            problem += &format!("; {} exited 0 after it", text::ranks(&others));
+    /// The rank that exited 0, if the others have failed for lack of it.
+    ///
+    /// Its peers miss it only at their next collective, however much later that is. So the time of
+    /// an exit clears no rank, and it cannot decide between ranks that exited at different times.
+    pub fn early_leaver(&self) -> Option<Leaver> {
+        let first = self.finished.first().filter(|_| self.is_due_to_a_leaver())?;
+        let last = self.finished.last()?;
+        let ranks: Vec<_> = self.finished_ranks().collect();
+        let spread = last.at.saturating_sub(first.at);
+        if spread > LEAVING_TOGETHER {
+            return Some(Leaver::Undecided(format!(
+                "{}: {} exited with code 0, and any of them may have left too early; \
+                 rank {} was the last, {} after rank {}",
+                text::UNDECIDED,
+                text::ranks(&ranks),
+                last.exit.rank?,
+                text::seconds(spread),
+                first.exit.rank?,
+            )));
         }
-        Some((*host, Exit { problem: Some(problem), ..exit.clone() }))
+        let mut problem = text::LEFT_EARLY.to_owned();
+        if let [_, others @ ..] = &ranks[..]
+            && !others.is_empty()
+        {
+            problem += &format!("; {} exited 0 after it", text::ranks(others));
+        }
+        Some(Leaver::Known(first.host, Exit { problem: Some(problem), ..first.exit.clone() }))
     }
 }
 
@@ -146,17 +183,24 @@ fn suspicion(process: &ProcessExit) -> Option<Suspicion> {
     let (signal, error) = (process.exit.signal.as_deref(), error_of(&process.exit));
     let lost_peer = signal == Some("SIGPIPE") || traceback::reports_lost_peer(error);
     let may_have = traceback::may_report_lost_peer(error);
+    let missed_a_rank =
+        traceback::reports_departed_rank(error) && !traceback::reports_time_out(error);
     match process {
         ProcessExit { is_failure: false, .. } => None,
         ProcessExit { was_stopped: true, traceback_age: Some(_), is_helper: false, .. }
-            if !lost_peer =>
+            if !missed_a_rank =>
         {
-            Some(if may_have { Suspicion::MayHaveLostItsPeer } else { Suspicion::WasRaising })
+            Some(match (lost_peer, may_have) {
+                (true, _) => Suspicion::LostItsPeer,
+                (false, true) => Suspicion::MayHaveLostItsPeer,
+                (false, false) => Suspicion::WasRaising,
+            })
         }
         ProcessExit { was_stopped: true, .. } => None,
         _ if traceback::reports_size_mismatch(&process.exit.last_words) => {
             Some(Suspicion::GotOtherSize)
         }
+        _ if missed_a_rank => Some(Suspicion::MissedARank),
         _ if lost_peer => Some(Suspicion::LostItsPeer),
         _ if may_have => Some(Suspicion::MayHaveLostItsPeer),
         ProcessExit { is_helper: true, .. } => Some(Suspicion::HelperFailed),
@@ -242,7 +286,10 @@ mod tests {
             for process in errors.iter().map(|it| failure(0, it)).chain([finished]) {
                 blame.add(Duration::from_secs(10), HostId(0), process);
             }
-            blame.early_leaver().and_then(|(_, exit)| exit.rank)
+            match blame.early_leaver() {
+                Some(Leaver::Known(_, exit)) => exit.rank,
+                _ => None,
+            }
         };
         let missed = "[gloo/transport/tcp/pair.cc:537] Read error: Connection reset by peer";
         assert_eq!(leaver(&[missed]), Some(2));
@@ -251,6 +298,15 @@ mod tests {
         assert_eq!(leaver(&[missed, "[gloo] Timed out waiting 1800000ms for recv"]), None);
         assert_eq!(leaver(&["upload failed: Connection reset by peer"]), None);
         assert_eq!(leaver(&[]), None);
+    }
+
+    #[test]
+    fn a_rank_stopped_while_raising_its_own_reset_comes_before_one_that_missed_it() {
+        let traceback_age = Some(Duration::from_secs(4));
+        let reset = failure(2, "ConnectionResetError: Connection reset by peer");
+        let stuck = ProcessExit { was_stopped: true, traceback_age, ..reset };
+        let ends = [(0, failure(0, "[gloo] Connection closed by peer")), (3000, stuck)];
+        assert_eq!(blamed(ends).rank, Some(2));
     }
 
     #[test]

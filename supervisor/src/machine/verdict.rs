@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use launch_runner_core::{Error, ErrorKind};
 
-use super::blame::Blame;
+use super::blame::{Blame, Leaver};
 use super::host::LauncherState;
 use super::pool::Pool;
 use super::{Rules, Supply, Time, World};
@@ -142,14 +142,26 @@ impl Evidence {
             (Outcome::Failed, _) => {
                 let failed = blame.culprit().map(|(host, exit)| (host, exit.clone()));
                 attempt.exit_code = failed.as_ref().map_or(1, |(_, exit)| exit.code);
+                let cause = match (odd_rank.zip(failed.as_ref()), blame.early_leaver()) {
+                    (Some(((host, odd), (_, failed))), _) if odd.rank == failed.rank => {
+                        Some((host, Exit { problem: odd.problem, ..failed.clone() }))
+                    }
+                    (Some(((host, odd), (_, failed))), _) => {
+                        Some((host, Exit { code: failed.code, ..odd }))
+                    }
+                    (None, Some(Leaver::Known(host, exit))) => Some((host, exit)),
+                    (None, Some(Leaver::Undecided(verdict))) => {
+                        attempt.verdict = Some(verdict);
+                        None
+                    }
+                    (None, None) => None,
+                };
                 // The rank that failed shows what the fault of another has led to.
-                let odd_rank = odd_rank.zip(failed.clone()).map(|((host, odd), (_, failed))| {
-                    let signal = failed.signal.filter(|_| failed.rank == odd.rank);
-                    (host, Exit { code: failed.code, signal, last_words: failed.last_words, ..odd })
-                });
-                let cause = odd_rank.or_else(|| blame.early_leaver());
-                if cause.is_some() {
-                    blame.followers.extend(failed.as_ref().and_then(|(_, exit)| exit.rank));
+                if let Some(((_, cause), (_, failed))) = cause.as_ref().zip(failed.as_ref())
+                    && cause.rank != failed.rank
+                {
+                    blame.followers.extend(failed.rank);
+                    attempt.failed_peer = Some(failed.clone());
                 }
                 (culprit_host, attempt.culprit) = cause.or(failed).unzip();
             }

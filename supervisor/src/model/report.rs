@@ -89,7 +89,7 @@ pub struct Attempt {
     /// The lost hosts that never confirmed that their processes had ended. Their leases have ended
     /// them, unless both of the agent's processes there were killed.
     pub unconfirmed: Vec<String>,
-    /// What the ranks' collectives say about a hang, in a sentence.
+    /// What the evidence says about a hang, or about a failure that another rank has caused.
     pub verdict: Option<String>,
     /// Who stopped it, if it was cancelled.
     pub reason: Option<Reason>,
@@ -101,6 +101,8 @@ pub struct Attempt {
     pub ended_ms: Option<i64>,
     /// Where its time went. Known only with a pattern for progress.
     pub time: Option<TimeAccount>,
+    /// The process whose failure ended it, where the culprit is another that did not fail itself.
+    pub failed_peer: Option<Exit>,
 }
 
 impl Attempt {

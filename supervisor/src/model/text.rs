@@ -13,6 +13,8 @@ use crate::os::signal;
 pub const OUT_OF_MEMORY: &str = "was killed for lack of memory";
 /// How that of a rank begins which is at fault although it succeeded.
 pub const LEFT_EARLY: &str = "exited with code 0 while its peers still needed it";
+/// How a verdict begins that names no rank.
+pub const UNDECIDED: &str = "the evidence does not decide";
 
 const GROUPS_SHOWN: usize = 8;
 /// Attempts that ended alike share a line when there are this many in a row.
@@ -142,7 +144,9 @@ impl Attempt {
         if problem.starts_with(LEFT_EARLY) {
             return Some("every rank must make the same collectives: check for uneven shards");
         }
-        if traceback::reports_size_mismatch(&culprit.last_words) {
+        if traceback::reports_size_mismatch(
+            &self.failed_peer.as_ref().unwrap_or(culprit).last_words,
+        ) {
             return Some(match self.verdict {
                 Some(_) => "every rank must pass the same shape and type to a collective",
                 None => "a peer may have passed the wrong shape: --hang-timeout finds out which",
@@ -174,6 +178,10 @@ impl fmt::Display for Attempt {
         }
         if let Some(culprit) = self.culprit.as_ref().filter(|_| self.outcome != Outcome::Hung) {
             indented(f, &culprit.last_words)?;
+            if let Some(peer) = &self.failed_peer {
+                write!(f, "\nas a result, {peer}")?;
+                indented(f, &peer.last_words)?;
+            }
             let others = [(&self.followers, "failed after it"), (&self.stopped, "stopped")];
             let others: Vec<_> = others
                 .iter()

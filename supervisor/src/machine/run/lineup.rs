@@ -16,7 +16,6 @@ use launch_runner_core::escape;
 use crate::model::{Exit, text};
 use crate::protocol::{Collective, GroupId, Inspection};
 
-const UNDECIDED: &str = "the evidence does not decide";
 /// A sentence lists ranks in at most this many characters.
 const MAX_LIST: usize = 80;
 
@@ -57,7 +56,7 @@ impl Finding {
     pub fn sentence(&self) -> String {
         match self {
             Self::Culprit(exit) => exit.to_string(),
-            Self::Undecided(facts) => format!("{UNDECIDED}: {facts}"),
+            Self::Undecided(facts) => format!("{}: {facts}", text::UNDECIDED),
         }
     }
 }

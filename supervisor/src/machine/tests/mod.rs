@@ -2,6 +2,7 @@
 
 mod cases;
 mod fencing;
+mod leavers;
 mod logins;
 mod member;
 mod progress;

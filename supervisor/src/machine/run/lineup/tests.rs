@@ -1,5 +1,6 @@
 use super::*;
 use crate::model::ProcessName;
+use crate::model::text::UNDECIDED;
 use crate::protocol::{Record, Series};
 
 const MINUTE: Duration = Duration::from_secs(60);
