@@ -18,7 +18,9 @@ const MAX_FUTILE_ATTEMPTS: u32 = 3;
 pub struct History {
     pub pauses: Pauses,
     /// The highest step of the attempts that have ended.
-    pub highest_step: Option<u64>,
+    highest_step: Option<u64>,
+    /// A counter that starts again with each epoch also does so in attempts too short to show it.
+    has_gone_back: bool,
     futile_attempts: u32,
     /// When the last attempt ended, and how long the job has been in a queue since.
     idle_since: Time,
@@ -37,9 +39,15 @@ impl History {
         (self.queued_at.unwrap_or(now) - self.idle_since).saturating_sub(self.queued)
     }
 
+    /// The timeline of an attempt that begins now.
+    pub fn begin_attempt(&self, now: Time) -> Timeline {
+        Timeline::new(self.waited(now), now, self.highest_step, self.has_gone_back)
+    }
+
     pub fn end_attempt(&mut self, timeline: &Timeline, outcome: Outcome, now: Time) {
         (self.idle_since, self.queued, self.queued_at) = (now, Duration::ZERO, None);
         self.highest_step = self.highest_step.max(timeline.highest_step());
+        self.has_gone_back = timeline.has_gone_back();
         if timeline.has_got_further() {
             self.futile_attempts = 0;
         } else if matches!(outcome, Outcome::Failed | Outcome::Hung) {

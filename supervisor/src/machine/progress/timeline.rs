@@ -21,7 +21,13 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub fn new(waited: Duration, began: Time, earlier_step: Option<u64>) -> Self {
+    /// `has_gone_back` says whether the step has done so in an earlier attempt.
+    pub fn new(
+        waited: Duration,
+        began: Time,
+        earlier_step: Option<u64>,
+        has_gone_back: bool,
+    ) -> Self {
         Self {
             waited,
             began,
@@ -29,7 +35,7 @@ impl Timeline {
             highest: None,
             span: None,
             caught_up_at: None,
-            has_gone_back: false,
+            has_gone_back,
             stopped_at: None,
         }
     }
@@ -58,6 +64,10 @@ impl Timeline {
 
     pub fn highest_step(&self) -> Option<u64> {
         self.highest.map(|(step, _)| step)
+    }
+
+    pub fn has_gone_back(&self) -> bool {
+        self.has_gone_back
     }
 
     /// Where steps cannot be compared with an earlier attempt's, any progress is taken to be new.

@@ -32,9 +32,9 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(world: &World) -> Self {
-        let (history, now) = (&world.history, world.now);
+        let now = world.now;
         Self {
-            timeline: Timeline::new(history.waited(now), now, history.highest_step),
+            timeline: world.history.begin_attempt(now),
             ranks: RankTable::default(),
             began: now,
             started_ms: world.wall_clock_ms,

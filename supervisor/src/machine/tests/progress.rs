@@ -148,6 +148,20 @@ fn steps_that_cannot_be_compared_count_as_new() {
     }
 }
 
+#[test]
+fn a_step_that_has_gone_back_once_is_not_compared_in_later_attempts() {
+    let mut it = started(watched(6));
+    let wrapped = Advance { highest_step: Some(99), has_gone_back: true, ..Advance::default() };
+    it.send(0, progress(wrapped));
+    crash(&mut it);
+    for first in (0..60).step_by(10) {
+        train(&mut it, first..first + 10, 1);
+        crash(&mut it);
+    }
+    assert_eq!((it.attempts.len(), it.not_restarted), (7, None));
+    assert_eq!(TimeAccount::of(&it.ended.unwrap()).unwrap().repeating, 0.0);
+}
+
 /// Waiting, starting, repeating, useful, detecting and stopping.
 fn parts(it: TimeAccount) -> [f64; 6] {
     [it.waiting, it.starting, it.repeating, it.useful, it.detecting, it.stopping]
