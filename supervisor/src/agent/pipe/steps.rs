@@ -113,8 +113,8 @@ impl StepFinder {
         }
         let group = self.pattern.captures(line).and_then(|it| it.iter().skip(1).flatten().next());
         let step = group.and_then(|group| number(group.as_bytes()));
-        // A bar is also drawn again when any other line is printed, or to update its clock.
-        if !(self.is_redrawn && step.is_some() && step == self.last.and_then(|it| it.step)) {
+        // A heartbeat may repeat the last step for ever, and so may a bar that updates its clock.
+        if step.is_none() || step != self.last.and_then(|it| it.step) {
             self.count(step, now);
         }
         true
@@ -187,9 +187,17 @@ mod tests {
     fn the_first_group_that_takes_part_is_the_step() {
         assert_eq!(after(r"step (\S+)", &["a\nstep 1,8", "41 b\r\n"]), Some((Some(1841), 1)));
         assert_eq!(after(r"a(\d)|b(\d)", &["a1\nb2\n"]), Some((Some(2), 2)));
-        assert_eq!(after(r"step (\S+)", &["step 3\nstep 3\nstep x\n"]), Some((Some(3), 3)));
+        assert_eq!(after(r"step (\S+)", &["step 3\nstep x\n"]), Some((Some(3), 2)));
+        assert_eq!(after(r"step ([\d,]+)", &["step 1,841, loss 2\n"]), Some((Some(1841), 1)));
         assert_eq!(after("^loss$", &["loss\nloss \nloss"]), Some((None, 1)));
         assert_eq!(after("", &["\n\r\n"]), None);
+    }
+
+    #[test]
+    fn a_line_that_repeats_the_step_is_no_progress() {
+        let lines = ["step 4\nstep 5\nstep 5\nalive\nstep 5\n"];
+        assert_eq!(after(r"step (\d+)", &lines), Some((Some(5), 2)));
+        assert_eq!(after(r"step \d+", &lines), Some((None, 4)));
     }
 
     #[test]
@@ -247,7 +255,8 @@ mod tests {
                 bytes.extend(junk.iter().chain(b"\n"));
             }
             bytes.chunks(size).for_each(|read| finder.feed(read, Instant::now()));
-            let steps: Vec<_> = lines.iter().filter_map(|it| it.0.map(u64::from)).collect();
+            let mut steps: Vec<_> = lines.iter().filter_map(|it| it.0.map(u64::from)).collect();
+            steps.dedup();
             let found = finder.take_advance().unwrap_or_default();
             prop_assert_eq!(found.lines, steps.len() as u64);
             prop_assert_eq!(found.highest_step, steps.iter().copied().max());
