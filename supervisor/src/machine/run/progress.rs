@@ -24,6 +24,8 @@ pub struct Progress {
     last_sign_at: Time,
     /// When an agent last said that it could not read its ranks' output.
     blocked_at: Time,
+    /// How long that has been so during the start, or after it during the current gap.
+    blocked_for: Duration,
     new_output_at: Option<Time>,
     seconds_with_output: u64,
     is_starting: bool,
@@ -40,6 +42,7 @@ impl Progress {
             started_ms: world.wall_clock_ms,
             last_sign_at: now,
             blocked_at: now,
+            blocked_for: Duration::ZERO,
             new_output_at: None,
             seconds_with_output: 0,
             is_starting: true,
@@ -71,7 +74,11 @@ impl Run {
             }
         }
         if it.is_blocked {
-            self.progress.blocked_at = world.now;
+            // An agent says so at every heartbeat, or at every second one if it wakes a moment early.
+            let progress = &mut self.progress;
+            let since = world.now.saturating_sub(progress.blocked_at.max(progress.last_sign_at));
+            progress.blocked_for += since.min(2 * world.rules.lease.heartbeat_interval);
+            progress.blocked_at = world.now;
         }
         if let Some(id) = it.scheduler_job.filter(|id| is_job_id(id)) {
             self.evidence.attempt.scheduler_job = Some(id);
@@ -81,16 +88,20 @@ impl Run {
         }
     }
 
-    /// A pause in an attempt that is being stopped says nothing about a healthy one.
+    /// A pause in an attempt that is being stopped says nothing about a healthy one. Nor does the
+    /// time that the ranks have waited for the reader of their output.
     fn note_sign(&mut self, at: Time, ends_start: bool, world: &mut World) {
         let is_healthy = !self.is_stopping() && !self.progress.has_hung;
         let (progress, pauses) = (&mut self.progress, &mut world.history.pauses);
         let at = at.max(progress.last_sign_at);
         if is_healthy && !progress.is_starting {
-            pauses.note_gap(at - progress.last_sign_at);
+            pauses.note_gap((at - progress.last_sign_at).saturating_sub(progress.blocked_for));
         } else if is_healthy && ends_start {
             progress.is_starting = false;
-            pauses.note_start(at - progress.began);
+            pauses.note_start((at - progress.began).saturating_sub(progress.blocked_for));
+        }
+        if !progress.is_starting {
+            progress.blocked_for = Duration::ZERO;
         }
         progress.last_sign_at = at;
     }

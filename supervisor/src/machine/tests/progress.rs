@@ -93,6 +93,22 @@ fn the_learned_limit_allows_for_starts_and_for_pauses_seen_and_unseen() {
 }
 
 #[test]
+fn a_wait_for_a_slow_reader_is_not_learned_as_a_start_or_a_gap() {
+    for steps_before in [1, 9] {
+        let mut it = started(Rules { learns_hang_timeout: true, ..watched(0) });
+        train(&mut it, 0..steps_before, 1);
+        let blocked = FromAgent::Measured(Measurement { is_blocked: true, ..Default::default() });
+        let until = it.now + 900 * SECOND;
+        while it.now < until {
+            it.pass(it.rules.lease.heartbeat_interval);
+            (0..2).for_each(|agent| it.send(agent, blocked.clone()));
+        }
+        train(&mut it, 10..19, 1);
+        assert_eq!(seconds_to_hang(&mut it, true), 60);
+    }
+}
+
+#[test]
 fn a_job_that_keeps_hanging_at_one_step_gets_longer_each_time_and_then_ends() {
     let mut it = started(Rules { learns_hang_timeout: true, ..watched(9) });
     let limits = [(); 4].map(|()| {
