@@ -13,6 +13,8 @@ use crate::model::Outcome;
 
 /// After this many failures in a row that got no further than before, another would fail too.
 const MAX_FUTILE_ATTEMPTS: u32 = 3;
+pub const NO_MATCH: &str = "no line has matched --progress";
+pub const NO_MATCH_HINT: &str = "compare the pattern with a line that the ranks print for a step";
 
 #[derive(Default)]
 pub struct History {
@@ -21,6 +23,9 @@ pub struct History {
     highest_step: Option<u64>,
     /// A counter that starts again with each epoch also does so in attempts too short to show it.
     has_gone_back: bool,
+    /// Some line has matched the pattern, in any attempt.
+    pub has_matched: bool,
+    pub has_warned_of_no_match: bool,
     futile_attempts: u32,
     /// When the last attempt ended, and how long the job has been in a queue since.
     idle_since: Time,

@@ -293,6 +293,7 @@ impl Run {
     pub fn deadline(&self, world: &World) -> Option<Time> {
         let deadlines = [
             self.progress_deadline(world),
+            self.no_match_deadline(world),
             self.sampling_deadline(world),
             self.is_waiting_for_health().then_some(self.health_notice_at),
             self.grow_at,

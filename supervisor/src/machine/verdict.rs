@@ -8,6 +8,7 @@ use launch_runner_core::{Error, ErrorKind};
 use super::blame::{Blame, Leaver};
 use super::host::LauncherState;
 use super::pool::Pool;
+use super::progress::{NO_MATCH, NO_MATCH_HINT};
 use super::{Rules, Supply, Time, World};
 use crate::model::{Attempt, Exit, HostId, Outcome, text};
 
@@ -242,6 +243,11 @@ pub fn time_limit_error(outcome: Outcome, rules: &Rules) -> Option<Error> {
 
 fn hang_error(has_culprit: bool, world: &World) -> Option<Error> {
     let (rules, limit) = (&world.rules, world.hang_limit?);
+    if rules.has_progress && !world.history.has_matched {
+        let message = format!("no progress for {}, and {NO_MATCH} so far", text::seconds(limit));
+        let hint = format!("{NO_MATCH_HINT}, or raise --hang-timeout if the start takes longer");
+        return Some(Error::new(ErrorKind::Timeout, message).hint(hint));
+    }
     let what = if rules.has_progress { "no progress for" } else { "no rank has written for" };
     let message = match rules.learns_hang_timeout {
         true => format!("{what} {}, the limit learned from the job so far", text::seconds(limit)),

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::Run;
-use crate::machine::progress::Timeline;
+use crate::machine::progress::{NO_MATCH, NO_MATCH_HINT, Timeline};
 use crate::machine::status::RankTable;
 use crate::machine::{Time, World};
-use crate::model::{AgentId, Attempt, Exit, RankStatus};
+use crate::model::{AgentId, Attempt, Event, Exit, Outcome, RankStatus, text};
 use crate::protocol::{Advance, Measurement, is_job_id};
 
 /// An attempt is starting until so many lines have matched, since a bar is first drawn before the
@@ -14,6 +14,8 @@ use crate::protocol::{Advance, Measurement, is_job_id};
 const LINES_OF_A_START: u64 = 3;
 /// Without a pattern, it is starting until there has been output in so many different seconds.
 const SECONDS_OF_A_START: u64 = 10;
+/// The user is told after this long that the pattern has not matched, or at half of a shorter limit.
+const NO_MATCH_WARNING_DELAY: Duration = Duration::from_secs(60);
 
 pub struct Progress {
     pub timeline: Timeline,
@@ -68,6 +70,7 @@ impl Run {
     pub(super) fn on_measured(&mut self, agent: AgentId, it: Measurement, world: &mut World) {
         if let Some(Advance { age, highest_step, lines, has_gone_back }) = it.progress {
             let at = world.now.saturating_sub(age);
+            world.history.has_matched = true;
             self.progress.timeline.note_progress(at, highest_step, has_gone_back);
             if world.rules.has_progress {
                 self.note_sign(at, lines >= LINES_OF_A_START, world);
@@ -113,11 +116,21 @@ impl Run {
         }
     }
 
-    pub(super) fn progress_deadline(&self, world: &World) -> Option<Time> {
+    /// Since when the ranks should have made progress, while they are running.
+    fn quiet_since(&self) -> Option<Time> {
         let progress = &self.progress;
         let is_watched = self.not_spawned.is_empty() && !self.is_stopping() && !progress.has_hung;
-        let limit = self.hang_limit(world).filter(|_| is_watched)?;
-        Some(progress.last_sign_at.max(progress.blocked_at) + limit)
+        is_watched.then(|| progress.last_sign_at.max(progress.blocked_at))
+    }
+
+    pub(super) fn progress_deadline(&self, world: &World) -> Option<Time> {
+        Some(self.quiet_since()? + self.hang_limit(world)?)
+    }
+
+    pub(super) fn no_match_deadline(&self, world: &World) -> Option<Time> {
+        let since = self.quiet_since().filter(|_| may_warn_of_no_match(world))?;
+        let half_limit = self.hang_limit(world).unwrap_or(Duration::MAX) / 2;
+        Some(since + half_limit.min(NO_MATCH_WARNING_DELAY))
     }
 
     pub(super) fn advance_progress(&mut self, world: &mut World) {
@@ -127,6 +140,11 @@ impl Run {
                 u64::from(progress.last_sign_at.as_secs() < at.as_secs());
             let ends_start = progress.seconds_with_output >= SECONDS_OF_A_START;
             self.note_sign(at, ends_start, world);
+        }
+        if self.no_match_deadline(world).is_some_and(|at| world.now >= at) {
+            let waited = text::seconds(world.now - self.progress.last_sign_at);
+            let hint = format!("unless the ranks are still starting, {NO_MATCH_HINT}");
+            warn_of_no_match(format!("{NO_MATCH} after {waited}\nhint: {hint}"), world);
         }
         if self.progress_deadline(world).is_some_and(|at| world.now >= at) {
             self.progress.has_hung = true;
@@ -138,6 +156,9 @@ impl Run {
     /// Called when the attempt is over.
     pub(super) fn end_progress(&mut self, attempt: &mut Attempt, world: &mut World) {
         self.add_times(attempt, world);
+        if attempt.outcome == Outcome::Succeeded && may_warn_of_no_match(world) {
+            warn_of_no_match(format!("{NO_MATCH}\nhint: {NO_MATCH_HINT}"), world);
+        }
         world.stamp(attempt);
         world.history.end_attempt(&self.progress.timeline, attempt.outcome, world.now);
     }
@@ -171,4 +192,13 @@ impl Run {
         self.add_times(&mut attempt, world);
         (attempt, self.progress.ranks.take_rows(&self.hosts, world))
     }
+}
+
+fn may_warn_of_no_match(world: &World) -> bool {
+    world.rules.has_progress && !world.history.has_matched && !world.history.has_warned_of_no_match
+}
+
+fn warn_of_no_match(warning: String, world: &mut World) {
+    world.history.has_warned_of_no_match = true;
+    world.publish(Event::Warning(warning));
 }

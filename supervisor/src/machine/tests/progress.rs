@@ -108,6 +108,43 @@ fn a_wait_for_a_slow_reader_is_not_learned_as_a_start_or_a_gap() {
     }
 }
 
+fn warnings_of_no_match(it: &Simulation) -> Vec<&str> {
+    it.said().into_iter().filter(|it| it.contains("--progress")).collect()
+}
+
+#[test]
+fn a_pattern_that_never_matches_gets_one_early_warning_and_is_named_in_the_hang() {
+    for (limit, warned_after, shown) in [(600, 60, "1m"), (20, 10, "10s")] {
+        let mut it = started(Rules { hang_timeout: Some(limit * SECOND), ..watched(1) });
+        it.pass((warned_after - 1) * SECOND);
+        assert_eq!(warnings_of_no_match(&it), [""; 0]);
+        it.pass(SECOND);
+        let expected = format!("no line has matched --progress after {shown}\nhint: unless");
+        assert!(warnings_of_no_match(&it)[0].starts_with(&expected), "{:?}", it.said());
+        it.pass(2 * limit * SECOND);
+        assert_eq!((it.attempts.len(), warnings_of_no_match(&it).len()), (2, 1));
+        assert!(it.error().message.ends_with(", and no line has matched --progress so far"));
+    }
+}
+
+#[test]
+fn a_short_job_is_told_at_its_end_that_no_line_has_matched() {
+    let mut it = started(watched(0));
+    it.succeed();
+    it.outcomes();
+    assert_eq!(warnings_of_no_match(&it).len(), 1);
+}
+
+#[test]
+fn a_pattern_that_has_matched_in_an_earlier_attempt_is_not_doubted() {
+    let mut it = started(Rules { hang_timeout: Some(80 * SECOND), ..watched(1) });
+    train(&mut it, [1], 1);
+    crash(&mut it);
+    it.outcomes();
+    assert_eq!(warnings_of_no_match(&it), [""; 0]);
+    assert_eq!(it.error().message, "no progress for 1m 20s");
+}
+
 #[test]
 fn a_job_that_keeps_hanging_at_one_step_gets_longer_each_time_and_then_ends() {
     let mut it = started(Rules { learns_hang_timeout: true, ..watched(9) });
