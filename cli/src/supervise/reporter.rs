@@ -94,6 +94,10 @@ impl Reporter {
             Event::Stopping {
                 outcome: Outcome::Cancelled, kill_left_to_scheduler: true, ..
             } => (0, "stopping: the ranks have until the scheduler kills them".to_owned()),
+            Event::Stopping { reason: Some(Reason::Stop), grace, .. } => {
+                let grace = humantime::format_duration(*grace);
+                (0, format!("stopping as asked: the ranks have {grace} to exit"))
+            }
             Event::Stopping { outcome: Outcome::Cancelled, grace, .. } => {
                 let grace = humantime::format_duration(*grace);
                 (

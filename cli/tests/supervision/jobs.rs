@@ -25,7 +25,8 @@ pub fn listed(site: &Site) -> Vec<Value> {
     serde_json::from_str(&run(&mut site.bare("ps --json")).success().stdout).unwrap()
 }
 
-fn work_on_the_job_named_big(site: &Site) {
+/// The report of the job is to say that it was stopped by `stopper`.
+fn work_on_the_job_named_big(site: &Site, stopper: &str) {
     let mut logs = Running::start(&mut site.bare("logs -f --show 1 big"));
     logs.wait_for(":1] up");
     site.write("go", "");
@@ -41,7 +42,8 @@ fn work_on_the_job_named_big(site: &Site) {
             && stacks.contains("\nranks 0,2 on")
     });
     run(&mut site.bare("stop big")).success();
-    assert_eq!(logs.finish().success().says("stopped by SIGTERM").stdout.lines().count(), 2);
+    let logs = logs.finish().success().says(&format!("stopped by {stopper}"));
+    assert_eq!(logs.stdout.lines().count(), 2);
     assert_eq!(listed(site)[0]["exit_code"], 143);
     assert_eq!(run(&mut site.bare("logs big")).success().stdout.lines().count(), 6);
     run(&mut site.bare("stop big")).exits(2).says("is not running");
@@ -58,7 +60,7 @@ fn a_detached_job_can_be_listed_followed_examined_and_stopped() {
     let folder = site.path(".local/state/launch/jobs").join(id.trim());
     assert_eq!(fs::metadata(&folder).unwrap().permissions().mode() & 0o777, 0o700);
     assert!(!fs::read_to_string(folder.join("record.json")).unwrap().contains("secret"));
-    work_on_the_job_named_big(&site);
+    work_on_the_job_named_big(&site, "launch stop");
 }
 
 #[test]
@@ -75,7 +77,7 @@ fn a_detached_job_outlives_its_terminal() {
     tmux(&["new-session", "-d", &line]);
     wait_until("launch to return", || site.path("back").exists());
     tmux(&["kill-server"]);
-    work_on_the_job_named_big(&site);
+    work_on_the_job_named_big(&site, "launch stop");
 }
 
 #[test]
@@ -86,7 +88,7 @@ fn a_job_that_the_last_release_started_can_be_followed_examined_and_stopped() {
     let mut launch = site.command(released_launch().to_str().unwrap());
     launch.args(["--detach", "--name", "big", "--nproc-per-node", "3", "train.py"]);
     run(launch.env("PATH", std::env::var_os("PATH").unwrap())).success();
-    work_on_the_job_named_big(&site);
+    work_on_the_job_named_big(&site, "SIGTERM");
 }
 
 #[test]
@@ -110,7 +112,7 @@ fn a_job_whose_stdout_is_blocked_gives_its_stacks_and_can_be_stopped() {
     assert!(stacks.contains("in flood"), "{stacks}");
     assert_eq!(listed(&site)[0]["state"], "running");
     run(&mut site.bare("stop big")).success();
-    job.wait_for("stopped by SIGTERM");
+    job.wait_for("stopped by launch stop");
     assert_eq!(listed(&site)[0]["exit_code"], 143);
 }
 

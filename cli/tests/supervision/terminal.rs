@@ -128,7 +128,7 @@ fn bars_are_redrawn_in_place_and_give_way_to_the_shell_and_the_report() {
     terminal.signal(Signal::TSTP);
     wait_until("the bars to go", || terminal.text().trim_end().ends_with("0:loss"));
     run(&mut site.bare("stop it")).success();
-    wait_until("the report", || terminal.text().trim_end().ends_with("stopped by SIGTERM"));
+    wait_until("the report", || terminal.text().trim_end().ends_with("stopped by launch stop"));
     assert!(
         wider.iter().all(|bar| terminal.text().matches(bar).count() == 1),
         "{}",

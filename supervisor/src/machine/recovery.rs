@@ -49,6 +49,12 @@ impl Machine {
         if !self.claim_restart(&attempt) {
             return self.conclude(Some(attempt));
         }
+        // The restart that was asked for will not happen, so this attempt ends as the job does.
+        if attempt.reason == Some(Reason::Restart)
+            && let Some(Attempt { outcome, exit_code, reason, error, .. }) = self.ending.clone()
+        {
+            return self.conclude(Some(Attempt { outcome, exit_code, reason, error, ..attempt }));
+        }
         self.attempts.push(attempt.clone());
         if self.ending.is_some() {
             return self.conclude(self.ending.clone());

@@ -34,7 +34,9 @@ impl Report {
         }
         let mut lines = vec![last.to_string()];
         if !earlier.is_empty() {
-            lines.extend(history(&self.attempts));
+            // A job that is stopped between two attempts has a last entry only for its exit code.
+            let has_not_run = last.outcome == Outcome::Cancelled && last.ranks == 0;
+            lines.extend(history(if has_not_run { earlier } else { &self.attempts }));
         }
         let unconfirmed: BTreeSet<_> =
             self.attempts.iter().flat_map(|it| &it.unconfirmed).collect();
@@ -117,6 +119,9 @@ impl Attempt {
             (Outcome::Failed, Some(culprit), _) => culprit.to_string(),
             (Outcome::Cancelled, ..) if self.reason == Some(Reason::Restart) => {
                 "stopped by launch restart".to_owned()
+            }
+            (Outcome::Cancelled, ..) if self.reason == Some(Reason::Stop) => {
+                "stopped by launch stop".to_owned()
             }
             (Outcome::Cancelled, ..) => {
                 format!("stopped by {}", signal::name(i32::from(self.exit_code) - 128))

@@ -2,7 +2,7 @@
 
 use super::simulation::{SECOND, Simulation, rules};
 use crate::machine::{MachineInput, Rules, Supply};
-use crate::model::{Outcome, Reason, Signal};
+use crate::model::{Outcome, Reason, Report, Signal};
 use crate::protocol::{FromAgent, SignalSender};
 
 fn reasons(it: &Simulation) -> Vec<Option<Reason>> {
@@ -78,7 +78,7 @@ fn without_a_strict_lease_a_spare_starts_only_once_the_lost_host_has_confirmed()
 }
 
 #[test]
-fn a_stop_during_a_restart_ends_the_job_and_each_has_its_reason() {
+fn a_stop_during_a_restart_ends_the_job_and_adds_no_attempt() {
     let senders = [
         (SignalSender::Stop, Reason::Stop),
         (SignalSender::User, Reason::Signal),
@@ -95,8 +95,25 @@ fn a_stop_during_a_restart_ends_the_job_and_each_has_its_reason() {
             it.input(MachineInput::Restart);
             it.outcomes();
             assert_eq!(it.attempts.len(), 1);
-            let all = [Some(Reason::Restart), Some(reason)];
-            assert_eq!(reasons(&it), all[usize::from(!is_restarting)..]);
+            assert_eq!(reasons(&it), [Some(reason)]);
         }
     }
+}
+
+#[test]
+fn a_stop_between_attempts_is_not_told_as_an_attempt() {
+    let rules = Rules { restart_backoff: 60 * SECOND, ..rules(Supply::ByHost, 2, 2, 2) };
+    let mut it = Simulation::running(rules, 2);
+    for _ in 0..2 {
+        it.exit(0, 7, "");
+        it.deliver_all();
+    }
+    it.input(MachineInput::Signal(Signal::Terminate, SignalSender::Stop));
+    let report = Report::new("", it.ended.unwrap());
+    assert_eq!(report.exit_code, 143);
+    insta::assert_snapshot!(report, @r"
+    stopped by launch stop
+    attempt 0: rank 0 on n0 exited with code 7
+    attempt 1: rank 0 on n0 exited with code 7
+    ");
 }
