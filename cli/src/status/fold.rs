@@ -17,6 +17,7 @@ const REPORT_SKEW: f64 = 3.0;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Oddity {
     Failed(u8),
+    Stopped,
     Slow,
     Behind,
     Quiet,
@@ -122,6 +123,7 @@ fn oddities(rank: &RankStatus, usual: &Median) -> Vec<Oddity> {
     let step_margin = 1.0 + REPORT_SKEW * usual.rate.unwrap_or(0.0);
     let growth_margin = (own.memory.unwrap_or(0.0) / 100.0).max(8.0 * MEBIBYTE);
     let tests = [
+        (rank.stopped, Oddity::Stopped),
         (rank.slow, Oddity::Slow),
         (exceeds(usual.step, own.step, 1.0, step_margin), Oddity::Behind),
         (exceeds(own.silence, usual.silence, 3.0, 10.0), Oddity::Quiet),

@@ -67,6 +67,7 @@ fn note(group: &Group) -> String {
     let Some(oddities) = &group.oddities else { return "the rest".to_owned() };
     let word = |oddity: &Oddity| match oddity {
         Oddity::Failed(code) => format!("exit {code}"),
+        Oddity::Stopped => "stopped".into(),
         Oddity::Slow => "slow".into(),
         Oddity::Behind => "behind".into(),
         Oddity::Quiet => "quiet".into(),

@@ -130,6 +130,25 @@ fn the_status_of_any_job_has_what_each_rank_uses() {
 }
 
 #[test]
+fn the_status_notes_a_rank_that_is_stopped() {
+    for portable in ["0", "1"] {
+        let site = Site::here();
+        let mut launch = site.launch("--name job --nproc-per-node 2 --grace 1");
+        let script = "[ $RANK = 0 ] || kill -STOP $$; exec sleep 1000";
+        let job =
+            Running::start(launch.env("LAUNCH_PORTABLE", portable).args(["sh", "-c", script]));
+        let status = status_when(&site, |status| status["ranks"][1]["stopped"] == true);
+        assert_eq!(status["ranks"][0]["stopped"], false);
+        wait_until("the note", || {
+            let table = run(&mut site.bare("status job")).success().stdout;
+            table.lines().any(|row| row.starts_with("1 ") && row.contains(" stopped"))
+        });
+        run(&mut site.bare("stop job")).success();
+        job.finish().exits(143);
+    }
+}
+
+#[test]
 fn the_status_has_the_gpu_of_a_ranks_child_from_a_stand_in_for_the_driver() {
     let site = Site::here();
     site.write(

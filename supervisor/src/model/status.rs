@@ -68,4 +68,6 @@ pub struct RankStatus {
     pub seconds_since_output: Option<f64>,
     /// It keeps its peers waiting at collectives.
     pub slow: bool,
+    /// A signal or a debugger has stopped it, or one of its descendants.
+    pub stopped: bool,
 }

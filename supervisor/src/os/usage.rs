@@ -11,6 +11,8 @@ pub struct Usage {
     /// Of all its threads, since it started.
     pub cpu_time: Duration,
     pub resident_bytes: u64,
+    /// A signal or a debugger has stopped it.
+    pub is_stopped: bool,
 }
 
 /// The usage of those of `pids` that exist. It may wait for a process that is stuck in the kernel.
@@ -23,7 +25,7 @@ pub fn of(pids: &[i32]) -> Vec<Usage> {
         return pids.iter().filter_map(read).collect();
     }
     let mut ps = Command::new("ps");
-    ps.args(["-A", "-o", "pid=", "-o", "rss=", "-o", "time="]).stdin(Stdio::null());
+    ps.args(["-A", "-o", "pid=", "-o", "rss=", "-o", "time=", "-o", "state="]).stdin(Stdio::null());
     let table = ps.output().or_log("run ps").map(|it| it.stdout).unwrap_or_default();
     let wanted: std::collections::HashSet<_> = pids.iter().collect();
     let table = String::from_utf8_lossy(&table);
@@ -44,7 +46,12 @@ fn parse_stat(pid: i32, stat: &str) -> Option<Usage> {
         pid,
         cpu_time: Duration::from_millis(milliseconds.checked_div(setting(libc::_SC_CLK_TCK)?)?),
         resident_bytes: number(24)?.saturating_mul(setting(libc::_SC_PAGESIZE)?),
+        is_stopped: fields.first().copied().is_some_and(is_stopped),
     })
+}
+
+fn is_stopped(state: &str) -> bool {
+    state.starts_with(['T', 't'])
 }
 
 fn setting(name: libc::c_int) -> Option<u64> {
@@ -59,7 +66,8 @@ fn parse_row(row: &str) -> Option<Usage> {
     let parts = words.next()?.rsplit([':', '-']).zip([1.0, 60.0, 3600.0, 86400.0]);
     let seconds: Option<f64> = parts.map(|(it, unit)| Some(it.parse::<f64>().ok()? * unit)).sum();
     let cpu_time = Duration::try_from_secs_f64(seconds?).ok()?;
-    Some(Usage { pid, cpu_time, resident_bytes: kibibytes.saturating_mul(1024) })
+    let is_stopped = words.next().is_some_and(is_stopped);
+    Some(Usage { pid, cpu_time, resident_bytes: kibibytes.saturating_mul(1024), is_stopped })
 }
 
 #[cfg(test)]
@@ -73,6 +81,8 @@ mod tests {
         assert_eq!(seconds("7 4 123:04.50"), Some(7384.5));
         assert_eq!(seconds("7 4 -"), None);
         assert_eq!(parse_row("7 4 0:00").unwrap().resident_bytes, 4096);
+        let stopped = ["7 4 0:00 T+", "7 4 0:00 Ss"].map(|it| parse_row(it).unwrap().is_stopped);
+        assert_eq!(stopped, [true, false]);
     }
 
     #[test]

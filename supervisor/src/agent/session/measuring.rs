@@ -114,6 +114,7 @@ impl Session {
             let (mut readings, gpus) = (meter.read(&pids), gpus.latest());
             for (pid, status) in &mut ranks {
                 let Some(reading) = readings.remove(pid) else { continue };
+                status.stopped = reading.is_stopped;
                 status.cpu_percent = reading.cpu_percent;
                 status.rss_bytes = Some(reading.resident_bytes);
                 status.rss_bytes_per_minute = reading.bytes_per_minute;

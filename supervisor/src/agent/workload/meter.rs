@@ -28,6 +28,8 @@ pub struct Reading {
     pub cpu_percent: Option<f64>,
     pub resident_bytes: u64,
     pub bytes_per_minute: Option<i64>,
+    /// Any of them is stopped, since the rank may be only a wrapper shell that waits for it.
+    pub is_stopped: bool,
 }
 
 #[derive(Clone, Default)]
@@ -132,6 +134,7 @@ impl State {
             let own = rank.reading.pids.iter().filter_map(|pid| found.get(pid));
             let since = |it: &usage::Usage| it.cpu_time.checked_sub(*self.cpu_times.get(&it.pid)?);
             let used: Duration = own.clone().filter_map(since).sum();
+            rank.reading.is_stopped = own.clone().any(|it| it.is_stopped);
             let bytes = own.map(|it| it.resident_bytes).sum();
             rank.reading.cpu_percent = span.map(|span| 100.0 * used.as_secs_f64() / span);
             rank.note_size(bytes, now - self.began.unwrap_or(now));
