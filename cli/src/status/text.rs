@@ -24,7 +24,11 @@ impl Space {
 
 pub fn lines(status: &Status, now_ms: i64, space: Space) -> Vec<String> {
     let details = &status.details;
-    let sentences = [Some(headline(status, now_ms)), account(status), status.incomplete.clone()];
+    let sentences = [
+        Some(headline(status, now_ms)),
+        details.time.and_then(units::goodput),
+        status.incomplete.clone(),
+    ];
     let sentences = sentences.into_iter().flatten().map(|sentence| escape::line(&sentence));
     let mut lines = Vec::from_iter(sentences.flat_map(|it| wrap(&it, space.columns)));
 
@@ -59,21 +63,6 @@ fn headline(status: &Status, now_ms: i64) -> String {
         _ => format!("has been running for {age}"),
     };
     format!("job {}{name} {state}", status.id)
-}
-
-fn account(status: &Status) -> Option<String> {
-    let (goodput, time) = status.details.goodput.zip(status.details.time)?;
-    let parts = [
-        ("starting", time.starting),
-        ("detecting", time.detecting),
-        ("stopping", time.stopping),
-        ("waiting", time.waiting),
-        ("repeating", time.repeating),
-    ];
-    let parts = parts.iter().filter(|(_, seconds)| *seconds >= 0.05);
-    let parts = Vec::from_iter(parts.map(|(name, it)| format!("{name} {}", units::time(*it))));
-    let rest = if parts.is_empty() { String::new() } else { format!("; {}", parts.join(", ")) };
-    Some(format!("goodput {:.1}%{rest}", goodput * 100.0))
 }
 
 fn attempts(all: &[AttemptStatus], status: &Status, now_ms: i64, width: usize) -> Vec<String> {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use launch_runner_core::escape;
 
-use crate::model::text;
+use crate::model::{text, units};
 use crate::os;
 use crate::protocol::ProcessExit;
 
@@ -75,7 +75,7 @@ impl KernelWatch {
             (None, [(_, size)]) => ("its cgroup", Some(*size)),
             (None, _) => ("its cgroup", last_size),
         };
-        let size = size.map(|bytes| format!(" at {}", text::size(bytes))).unwrap_or_default();
+        let size = size.map(|bytes| format!(" at {}", units::size(bytes))).unwrap_or_default();
         Some(format!("{}{size}, according to {source}", text::OUT_OF_MEMORY))
     }
 
@@ -201,7 +201,7 @@ mod tests {
             assert_eq!(problem(&mut watch, 7, 1), None);
             assert_eq!(
                 problem(&mut watch, 7, KILLED).unwrap(),
-                "was killed for lack of memory at 5 MiB, according to its cgroup"
+                "was killed for lack of memory at 5.0 MiB, according to its cgroup"
             );
             assert_eq!(problem(&mut watch, 8, KILLED), None);
         }

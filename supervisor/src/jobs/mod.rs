@@ -37,7 +37,7 @@ pub use self::record::{Record, State};
 pub use self::replay::Selection;
 pub use self::requests::Stacks;
 pub use self::status::{Details, Status};
-pub use crate::model::RankStatus;
+pub use crate::model::{RankStatus, units};
 use crate::os::{self, OrLog};
 
 const FORMAT: u32 = 1;

@@ -10,6 +10,7 @@ pub mod stacks;
 mod status;
 pub mod text;
 pub mod traceback;
+pub mod units;
 
 pub use self::account::TimeAccount;
 pub use self::event::{Event, Stream};

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use launch_runner_core::hostlist::fold;
 
-use super::{Attempt, Exit, Outcome, Reason, Report, TimeAccount, traceback};
+use super::units::goodput;
+use super::{Attempt, Exit, Outcome, Reason, Report, traceback};
 use crate::os::signal;
 
 /// How the `problem` of a process begins when the kernel has confirmed a kill for memory.
@@ -53,25 +54,6 @@ impl Report {
     pub fn hint(&self) -> Option<&str> {
         self.attempts.last()?.hint()
     }
-}
-
-/// `goodput 91% of 2h; the rest: 6m starting, 5m repeating steps`.
-fn goodput(time: TimeAccount) -> Option<String> {
-    let show = |part: f64| Duration::try_from_secs_f64(part).ok().map(seconds);
-    let parts = [
-        (time.starting, "starting"),
-        (time.detecting, "detecting failures"),
-        (time.stopping, "stopping"),
-        (time.waiting, "waiting"),
-        (time.repeating, "repeating steps"),
-    ];
-    // Less than this would be shown as no time at all.
-    let parts = parts.into_iter().filter(|(part, _)| *part >= 0.05);
-    let rest: Vec<_> =
-        parts.filter_map(|(part, name)| Some(format!("{} {name}", show(part)?))).collect();
-    let total = Some(time.total()).filter(|total| *total > 0.0)?;
-    let share = format!("goodput {:.0}% of {}", 100.0 * time.useful / total, show(total)?);
-    Some(if rest.is_empty() { share } else { format!("{share}; the rest: {}", rest.join(", ")) })
 }
 
 /// A line for each attempt, or for each run of attempts that ended alike.
@@ -257,14 +239,6 @@ pub fn seconds(time: Duration) -> humantime::FormattedDuration {
     let unit = if time < Duration::from_secs(2) { 100 } else { 1000 };
     let milliseconds = u64::try_from((time.as_millis() + unit / 2) / unit * unit);
     humantime::format_duration(Duration::from_millis(milliseconds.unwrap_or(u64::MAX)))
-}
-
-/// `512 MiB`, or `7.9 GiB`.
-pub fn size(bytes: u64) -> String {
-    match bytes >> 20 {
-        mib @ ..1024 => format!("{mib} MiB"),
-        mib => format!("{:.1} GiB", mib as f64 / 1024.0),
-    }
 }
 
 /// The first `most` characters of `text`, and `...` if there were more.
