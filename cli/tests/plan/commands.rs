@@ -104,6 +104,7 @@ fn bad_flags_are_refused_by_name() {
         "--progress 'step (' x",
         "--metrics :9100 x",
         "--metrics 70000 x",
+        "--metrics '' x",
         "--env NOVALUE x",
         "--master-port 70000 x",
         "--prefix {node} x",

@@ -34,7 +34,7 @@ pub struct SupervisionOptions {
     /// Start all ranks again after a failure [0]
     #[arg(long, value_name = "N")]
     max_restarts: Option<u32>,
-    /// The longest wait between quick failures [1m]
+    /// The longest wait before a restart [1m]
     #[arg(long, value_name = "D", value_parser = values::duration)]
     restart_backoff: Option<Duration>,
     /// Exit codes that end the job: 2,64-78
