@@ -18,7 +18,8 @@ use super::*;
 use crate::model::{Event, Outcome, Reason, Signal, Stream};
 
 /// Each revision of the protocol, and the hash of its encoding. Add a row, and never change one.
-const REVISIONS: &[(&str, &str)] = &[("1", "b8ca59f28799326c"), ("2", "ec35fabc4d6de486")];
+const REVISIONS: &[(&str, &str)] =
+    &[("1", "b8ca59f28799326c"), ("2", "ec35fabc4d6de486"), ("3", "8be794019cf40d2d")];
 
 /// Follows every variant of every enum in the messages.
 fn trace() -> Tracer {
