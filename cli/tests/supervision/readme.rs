@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use launch_fixtures::testbed::Backend;
-use launch_fixtures::{program, run};
+use launch_fixtures::{program, run, wait_until};
 
 use crate::LAUNCH;
 use crate::site::Site;
@@ -32,12 +32,23 @@ fn the_first_command_adds_up_on_four_ranks() {
 #[ignore = "needs root and the test cluster"]
 fn the_commands_for_a_cluster_run() {
     let site = Site::up(Backend::Slurm, 2);
-    std::fs::copy(program("../../examples/allreduce.py"), site.path("train.py")).unwrap();
+    let example = std::fs::read_to_string(program("../../examples/allreduce.py")).unwrap();
+    site.write("train.py", &example);
     let path = site.cluster().path_with(Path::new(LAUNCH).parent());
-    let results = commands("launch ").into_iter().map(|line| {
-        let outcome =
-            run(site.command("sh").args(["-c", &format!("launch {line}")]).env("PATH", &path));
-        outcome.success().stdout.matches("the sum is").count()
-    });
-    assert_eq!(results.collect::<Vec<_>>(), [4, 2, 4, 0, 0, 4]);
+    let launch = |line: &str| {
+        let mut shell = site.command("sh");
+        run(shell.args(["-c", &format!("launch {line}")]).env("PATH", &path)).success().stdout
+    };
+    let sums = |line: &str| launch(line).matches("the sum is").count();
+    let [attached @ .., detach, status, restart] = &commands("launch ")[..] else { panic!() };
+    assert_eq!(attached.iter().map(|line| sums(line)).collect::<Vec<_>>(), [4, 2, 4, 0]);
+
+    // The last commands are for a job that is still running.
+    site.write("train.py", &format!("{example}    sys.stdout.flush()\n    time.sleep(1000)\n"));
+    launch(detach);
+    wait_until("the first attempt", || sums("logs big") == 4);
+    assert!(launch(status).contains("running"));
+    launch(restart);
+    wait_until("the second attempt", || sums("logs big") == 8);
+    launch("stop big");
 }
