@@ -19,10 +19,10 @@ const MAX_ARRIVALS: usize = 128;
 const MAX_ARRIVALS_OF_JOB: usize = 1 << 18;
 const MIN_ARRIVALS: usize = 8;
 const SAMPLE_TIMEOUT: Duration = Duration::from_secs(2);
-/// A rank takes about 70 ns to write a byte of its record, and the agent about 5 ns to read it.
-/// These rests for each byte keep the rank near 0.4 % of a core, and the agent near 0.2 %.
+/// A rank takes about 70 ns to write a byte of its record, and the agent about 12 ns to read it.
+/// These rests for each byte keep the rank near 0.4 % of a core, and the agent near 0.15 %.
 const RANK_REST: Duration = Duration::from_micros(18);
-const AGENT_REST: Duration = Duration::from_micros(3);
+const AGENT_REST: Duration = Duration::from_micros(8);
 
 /// A moment, by the clock that PyTorch's record uses.
 pub fn now_ns() -> i64 {
