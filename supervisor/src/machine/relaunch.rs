@@ -69,7 +69,8 @@ impl World {
             let is_unwanted = pool[*host].is_avoided(self.now) && !to_clear.contains(host);
             pool[*host].doubt.max(if is_unwanted { STRONG_DOUBT } else { 0 })
         };
-        hosts.sort_by_key(|host| (doubt(host), pool[*host].is_suspect()));
+        let yields_to_spare = |host: &HostId| pool[*host].is_suspect() && !to_clear.contains(host);
+        hosts.sort_by_key(|host| (doubt(host), yields_to_spare(host)));
         let needed = doubt(hosts.get(size.min_hosts - 1)?);
         let free_of_doubt = hosts.partition_point(|host| doubt(host) == 0);
         let plausible =

@@ -51,8 +51,9 @@ impl Gathering {
             return None;
         }
         let hosts = world.hosts_for_launch(false)?;
-        let is_unwanted = |host: &HostId| {
-            world.pool[*host].is_avoided(world.now) && hosts.binary_search(host).is_err()
+        let is_unwanted = |id: &HostId| {
+            let host = &world.pool[*id];
+            (host.is_avoided(world.now) || host.is_suspect()) && hosts.binary_search(id).is_err()
         };
         self.launched.iter().any(is_unwanted).then_some(hosts)
     }

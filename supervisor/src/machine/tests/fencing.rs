@@ -90,6 +90,22 @@ fn an_mpi_job_clears_a_host_before_it_does_without_it() {
 }
 
 #[test]
+fn an_mpi_job_clears_a_host_that_was_at_fault_twice_before_a_spare_replaces_it() {
+    let mut it = Simulation::running(rules(Supply::Mpi, 2, 2, 5), 3);
+    it.exit(2, 7, "");
+    it.pass(30 * SECOND);
+    let old = it.marks[&2];
+    it.exit(2, 7, "");
+    it.deliver(2);
+    it.disconnect(2);
+    it.pass(30 * SECOND);
+    let is_clear =
+        |it: &ToAgent| matches!(it, ToAgent::Clear { agents, .. } if agents[0].mark == old);
+    assert!(it.sent.iter().any(is_clear));
+    assert_eq!(it.attempts, [[0, 1], [0, 1], [0, 2]]);
+}
+
+#[test]
 fn an_agent_that_has_not_stopped_ends_the_job_only_if_it_still_answers() {
     for dies in [true, false] {
         let mut it = with_defaults(Supply::ByHost);
