@@ -18,8 +18,9 @@ fn ranks_get_their_variables_and_only_the_listed_prefixes() {
 
 #[test]
 fn a_signal_to_launch_reaches_the_backend() {
+    // A child that the shell has only just forked still has the trap, and would lose a SIGTERM.
+    let script = "trap 'kill -KILL $!; echo stopped; exit' TERM; sleep 600 & echo ready; wait";
     for (signal, code) in [(Signal::TERM, 143), (Signal::INT, 130)] {
-        let script = "trap \"kill \\$!; echo stopped; exit\" TERM; sleep 600 & echo ready; wait";
         let workdir = Workdir::new();
         let mut job =
             Running::start(workdir.command("--direct --nproc-per-node 2 sh -c").arg(script));
