@@ -22,6 +22,13 @@ fn seconds_to_restart(it: &mut Simulation) -> u64 {
     (it.now - began).as_secs()
 }
 
+/// Whether the head has asked an agent to clear what the agent with this mark left.
+fn has_asked_to_clear(it: &Simulation, mark: u64) -> bool {
+    it.sent
+        .iter()
+        .any(|sent| matches!(sent, ToAgent::Clear { agents, .. } if agents[0].mark == mark))
+}
+
 #[test]
 fn a_spare_runs_within_5_s_of_the_time_out_and_not_before_the_lease_is_over() {
     for supply in [Supply::ByHost, Supply::Together, Supply::Mpi, Supply::Joining] {
@@ -67,9 +74,7 @@ fn a_new_agent_clears_the_host_although_a_spare_is_ready() {
         let old = it.marks[&1];
         it.disconnect(1);
         assert_eq!(seconds_to_restart(&mut it), 0);
-        let is_clear =
-            |it: &ToAgent| matches!(it, ToAgent::Clear { agents, .. } if agents[0].mark == old);
-        assert!(it.sent.iter().any(is_clear));
+        assert!(has_asked_to_clear(&it, old));
     }
 }
 
@@ -82,9 +87,7 @@ fn an_mpi_job_clears_a_host_before_it_does_without_it() {
         it.disconnect(2);
         it.pass(30 * SECOND);
     }
-    let is_clear =
-        |it: &ToAgent| matches!(it, ToAgent::Clear { agents, .. } if agents[0].mark == old);
-    assert!(it.sent.iter().any(is_clear));
+    assert!(has_asked_to_clear(&it, old));
     assert_eq!(it.launches.last().unwrap().1, [0]);
     assert_eq!(it.attempts[2..], [vec![0, 1], vec![0]]);
 }
@@ -99,9 +102,7 @@ fn an_mpi_job_clears_a_host_that_was_at_fault_twice_before_a_spare_replaces_it()
     it.deliver(2);
     it.disconnect(2);
     it.pass(30 * SECOND);
-    let is_clear =
-        |it: &ToAgent| matches!(it, ToAgent::Clear { agents, .. } if agents[0].mark == old);
-    assert!(it.sent.iter().any(is_clear));
+    assert!(has_asked_to_clear(&it, old));
     assert_eq!(it.attempts, [[0, 1], [0, 1], [0, 2]]);
 }
 
