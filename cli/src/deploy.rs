@@ -12,7 +12,7 @@ use launch_plan::deploy::Deployment;
 use launch_plan::options::{JobOptions, positive_duration};
 use launch_runner_core::Error;
 
-use crate::run;
+use crate::{run, runners};
 
 /// The arguments of `launch deploy`.
 #[derive(clap::Args, Debug)]
@@ -44,6 +44,8 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8, Error> {
     deployment.own_addresses = Interfaces::parse(&["0.0.0.0/0,::/0".into()])?.own_addresses()?;
 
     let mut request = args.job.request(caller)?;
+    let named = request.launcher.as_deref().map(runners::find).transpose()?;
+    deployment.backend = named.map(|runner| runner.capabilities());
     deployment.apply(&mut request, caller)?;
     run::run(request)
 }

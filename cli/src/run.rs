@@ -3,7 +3,7 @@
 use launch_plan::dialect::accelerate;
 use launch_plan::options::RunOptions;
 use launch_plan::{Caller, DryRun, Request, Resolved};
-use launch_runner_core::{Error, Invocation};
+use launch_runner_core::{Error, Invocation, acquire};
 use launch_supervisor::Supervisor;
 
 use crate::{caller, console, direct, runners, runtime, supervise};
@@ -31,18 +31,21 @@ pub fn run(request: Request) -> Result<u8, Error> {
     if !request.direct {
         return supervise::supervise(runner, job, planner, &request);
     }
-    runtime::block_on(direct::run(&*runner, &job))?
+    runtime::block_on(direct::run(&*runner, job, request.verbosity))?
 }
 
 /// Discovers hosts, chooses the backend and refuses what it cannot do. Contacts no host.
 pub fn prepare(request: Request) -> Result<Resolved, Error> {
-    launch_plan::resolve(request, caller::current(), runners::find)
+    launch_plan::resolve_among(request, caller::current(), runners::find, runners::candidates)
 }
 
 fn print_plan(prepared: &Resolved) -> Result<(), Error> {
     let invocation = invocation(prepared)?;
+    let Resolved { runner, job, .. } = prepared;
+    let manifests =
+        if acquire::is_needed(&**runner, job) { runner.manifests(job)? } else { Vec::new() };
     console::stream(|out| {
-        let warnings = DryRun::new(prepared, &invocation).write(out)?;
+        let warnings = DryRun::new(prepared, &invocation).manifests(manifests).write(out)?;
         out.flush()?;
         warn(&prepared.request, &warnings);
         Ok(())

@@ -1,14 +1,19 @@
 //! The backends, and `launch runners`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use launch_plan::Caller;
-use launch_runner_core::{Availability, Capabilities, Error, Local, Mpi, Runner, plugin};
+use launch_runner_core::plugin::{self, Plugin};
+use launch_runner_core::{Availability, Capabilities, Error, Local, Mpi, Runner};
 use serde::Serialize;
 
 use crate::{console, runtime};
 
-/// The backends in this binary.
+/// How long a plug-in that nobody has named may delay a job. If it takes longer, it claims nothing.
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The backends in this binary that no plug-in can hide.
 fn built_in() -> Vec<Arc<dyn Runner>> {
     vec![
         Arc::new(Local),
@@ -22,20 +27,56 @@ fn built_in() -> Vec<Arc<dyn Runner>> {
     ]
 }
 
-/// The backend that `--launcher` names: a built-in one, else a plug-in.
+/// The built-in backends that were added after plug-ins could exist. Each yields to a plug-in of its
+/// name, so that no user's backend is replaced by ours.
+fn yielding() -> Vec<Arc<dyn Runner>> {
+    vec![]
+}
+
+/// Every backend, and whether it is a plug-in.
+fn all() -> Vec<(Arc<dyn Runner>, bool)> {
+    let mut runners: Vec<_> = built_in().into_iter().map(|runner| (runner, false)).collect();
+    let plugins: Vec<_> = plugins().map(|plugin| (Arc::new(plugin) as _, true)).collect();
+    let is_hidden = |runner: &Arc<dyn Runner>| {
+        plugins.iter().any(|(plugin, _): &(Arc<dyn Runner>, _)| plugin.name() == runner.name())
+    };
+    runners.extend(yielding().into_iter().filter(|it| !is_hidden(it)).map(|it| (it, false)));
+    runners.extend(plugins);
+    runners
+}
+
+/// The plug-ins that `--launcher` can name.
+fn plugins() -> impl Iterator<Item = Plugin> {
+    let is_free = |name: &str| name != "auto" && named(built_in(), name).is_none();
+    plugin::list().into_iter().filter(move |plugin| is_free(plugin.name()))
+}
+
+/// The backends that `auto` asks, in order. A site installs a plug-in because it knows better.
+pub fn candidates() -> Vec<Arc<dyn Runner>> {
+    let plugins = plugins().map(|plugin| Arc::new(plugin.timeout(CLAIM_TIMEOUT)) as _);
+    plugins.chain(built_in()).chain(yielding()).collect()
+}
+
+fn named(runners: Vec<Arc<dyn Runner>>, name: &str) -> Option<Arc<dyn Runner>> {
+    runners.into_iter().find(|runner| runner.name().eq_ignore_ascii_case(name))
+}
+
+/// The backend that `--launcher` names.
 pub fn find(name: &str) -> Result<Arc<dyn Runner>, Error> {
-    let known = built_in();
-    if let Some(runner) = known.iter().find(|runner| runner.name().eq_ignore_ascii_case(name)) {
-        return Ok(Arc::clone(runner));
+    if let Some(runner) = named(built_in(), name) {
+        return Ok(runner);
     }
-    let plugin = plugin::find(name)?.ok_or_else(|| {
+    if let Some(plugin) = plugin::find(name)? {
+        return Ok(Arc::new(plugin));
+    }
+    named(yielding(), name).ok_or_else(|| {
+        let known = [built_in(), yielding()].concat();
         let names: Vec<_> = known.iter().map(|runner| runner.name()).collect();
         Error::usage(format!("there is no launcher {name:?}")).hint(format!(
             "use auto, {}, or put a plug-in launch-runner-NAME on PATH",
             names.join(", ")
         ))
-    })?;
-    Ok(Arc::new(plugin))
+    })
 }
 
 /// The arguments of `launch runners`.
@@ -59,15 +100,8 @@ struct Entry {
 
 /// Lists each backend: its version or why it cannot be used, and what it can do.
 pub fn run(args: Args, _caller: &Caller) -> Result<u8, Error> {
-    let mut runners: Vec<_> = built_in().into_iter().map(|runner| (runner, false)).collect();
-    for plugin in plugin::list() {
-        let name = plugin.name();
-        if name != "auto" && !runners.iter().any(|(runner, _)| runner.name() == name) {
-            runners.push((Arc::new(plugin), true));
-        }
-    }
     let mut entries = runtime::block_on(async {
-        let probes = runners.into_iter().enumerate();
+        let probes = all().into_iter().enumerate();
         let probes =
             probes.map(|(at, (runner, plugin))| async move { (at, probe(runner, plugin).await) });
         probes.collect::<tokio::task::JoinSet<_>>().join_all().await
@@ -111,7 +145,8 @@ fn abilities(entry: &Entry) -> Option<String> {
     let all = [
         (entry.plugin, "plug-in"),
         (can.local_only, "this machine only"),
-        (can.chooses_hosts, "chooses hosts"),
+        (can.chooses_hosts && !can.creates_hosts, "chooses hosts"),
+        (can.creates_hosts, "creates hosts"),
         (can.mpi == Mpi::Always, "MPI"),
         (can.mpi == Mpi::OnRequest, "--mpi"),
         (can.ssh_port, "--ssh-port"),

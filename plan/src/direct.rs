@@ -26,6 +26,7 @@ pub(crate) fn refuse_supervision(request: &Request) -> Result<(), Error> {
     let asked = [
         (supervision.join.is_some(), "joining (--join, --node-rank, or as a task of srun)"),
         (is_elastic, "--num-nodes MIN:MAX"),
+        (request.spares > 0, "--spares"),
         (request.slots == Some(Slots::Accelerators), "--nproc-per-node gpu"),
         (request.slots == Some(Slots::Cpus), "--nproc-per-node cpu"),
         (!matches!(request.slots, None | Some(Slots::Exactly(_))), "--nproc-per-node auto"),

@@ -43,6 +43,7 @@
 //! | `deploy` | `deploy` | The multi-node YAML files of vllm-ascend |
 
 // The planner's core. It imports nothing from the modules below it.
+mod backends;
 mod caller;
 mod direct;
 mod dry_run;
@@ -92,4 +93,4 @@ pub use caller::Caller;
 pub use dry_run::DryRun;
 pub use peers::reason_to_skip;
 pub use request::{Bind, Diagnosis, Program, Request, Slots, Translation, WhenReady};
-pub use resolve::{Resolved, resolve};
+pub use resolve::{Resolved, resolve, resolve_among};

@@ -44,7 +44,7 @@ impl Masks {
 
         let can = site.capabilities;
         let is_forwarded = request.forward.iter().any(|name| MASKS.contains(&name.as_str()));
-        if can.local_only || can.scheduler_steps || is_forwarded {
+        if can.local_only || can.grants_devices || is_forwarded {
             return masks;
         }
         if !scheduler::manages_devices(caller) {

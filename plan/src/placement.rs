@@ -57,7 +57,7 @@ pub(crate) fn share_allocation(request: &mut Request, runner: &dyn Runner) {
 }
 
 /// Leaves the choice of hosts to the backend.
-pub(crate) fn anywhere(request: &Request) -> Result<Placement, Error> {
+pub(crate) fn anywhere(request: &mut Request) -> Result<Placement, Error> {
     if let Some(flag) = request.filters.flag() {
         return Err(Error::usage(format!("{flag} has no hosts to choose from")).hint(
             "name the hosts with --hosts, run inside an allocation, or use --launcher-args",
@@ -66,7 +66,30 @@ pub(crate) fn anywhere(request: &Request) -> Result<Placement, Error> {
     let nodes = request.supervision.nodes.as_ref().map_or(1, |nodes| *nodes.end());
     let slots = HostSlots::new(request).known_count(0);
     check_ranks(u64::from(nodes) * u64::from(slots.unwrap_or(1)))?;
-    Ok(Placement::Anywhere { nodes, slots })
+    if request.spares > 0 {
+        // A job with no size of its own would run on the spares too.
+        let size = request.supervision.nodes.get_or_insert(nodes..=nodes);
+        if size.start() == size.end() && request.supervision.max_restarts == 0 {
+            return Err(Error::usage("a job that cannot restart has no use for --spares")
+                .hint("add --max-restarts N"));
+        }
+    }
+    Ok(Placement::Anywhere { nodes: nodes.saturating_add(request.spares), slots })
+}
+
+/// Refuses what only fits a job whose hosts the backend chooses.
+pub(crate) fn refuse_named_hosts(request: &Request, runner: &dyn Runner) -> Result<(), Error> {
+    if runner.capabilities().creates_hosts {
+        let name = runner.name();
+        return Err(Error::usage(format!("the {name} launcher creates its own hosts")).hint(
+            "say how many with --num-nodes, or reach hosts that exist with --launcher exec",
+        ));
+    }
+    if request.spares > 0 {
+        return Err(Error::usage("--spares needs a launcher that chooses the job's hosts")
+            .hint("give the job more hosts than --num-nodes: the rest are spares"));
+    }
+    Ok(())
 }
 
 /// Decides the request's final list of hosts, and places the job on them.

@@ -40,6 +40,8 @@ pub struct Request {
     /// The hostfile, if it is MLX's JSON. It is kept because a pipe cannot be read again.
     #[cfg(feature = "options")]
     pub(crate) mlx_hostfile: Option<(PathBuf, launch_cluster::hostfile::MlxHostfile)>,
+    /// How many more hosts a backend that chooses them is asked for, to wait as spares.
+    pub spares: u32,
     /// Ranks on each host, in place of the hosts' own counts.
     pub slots: Option<Slots>,
     /// Where several joined instances share a host, how many are on each. Otherwise empty.

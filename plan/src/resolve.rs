@@ -9,7 +9,7 @@ use launch_runner_core::{Error, Job, Mpi, Runner};
 
 use crate::site::{Site, is_here};
 use crate::spec::{DRY_RUN_JOB_ID, JobSpec};
-use crate::{Caller, Request, direct, nested, peers, placement, planner};
+use crate::{Caller, Request, backends, direct, nested, peers, placement, planner};
 
 /// A request with its backend chosen and its hosts known.
 #[non_exhaustive]
@@ -29,23 +29,37 @@ pub struct Resolved {
 
 /// Discovers hosts, chooses the backend among those that `find` knows by name, and refuses what
 /// that backend cannot do. Contacts no host.
+///
+/// Where the request names no backend, it is `slurm` inside an allocation, and else `local` or `ssh`.
 pub fn resolve(
+    request: Request,
+    caller: &Caller,
+    find: impl Fn(&str) -> Result<Arc<dyn Runner>, Error>,
+) -> Result<Resolved, Error> {
+    resolve_among(request, caller, find, backends::known)
+}
+
+/// [`resolve`], where a request that names no backend gets the first of `candidates` that
+/// [claims](Runner::claims) the caller's environment. They are listed only if they are needed.
+pub fn resolve_among(
     mut request: Request,
     caller: &Caller,
     find: impl Fn(&str) -> Result<Arc<dyn Runner>, Error>,
+    candidates: impl FnOnce() -> Vec<Arc<dyn Runner>>,
 ) -> Result<Resolved, Error> {
     nested::refuse(&request)?;
     peers::detect(&mut request, caller)?;
     let names_no_hosts = request.hosts.is_empty() && request.filters.flag().is_none();
-    let runner = find_hosts_and_runner(&mut request, caller, find)?;
+    let runner = find_hosts_and_runner(&mut request, caller, find, candidates)?;
     if names_no_hosts {
         placement::share_allocation(&mut request, &*runner);
     }
 
     let capabilities = runner.capabilities();
     let placement = if request.hosts.is_empty() && capabilities.chooses_hosts {
-        placement::anywhere(&request)?
+        placement::anywhere(&mut request)?
     } else {
+        placement::refuse_named_hosts(&request, &*runner)?;
         placement::on_hosts(&mut request, caller)?
     };
     if request.direct {
@@ -102,6 +116,7 @@ fn find_hosts_and_runner(
     request: &mut Request,
     caller: &Caller,
     find: impl Fn(&str) -> Result<Arc<dyn Runner>, Error>,
+    candidates: impl FnOnce() -> Vec<Arc<dyn Runner>>,
 ) -> Result<Arc<dyn Runner>, Error> {
     let named = request.launcher.as_deref().map(&find).transpose()?;
     if request.supervision.join.is_some() {
@@ -122,17 +137,23 @@ fn find_hosts_and_runner(
         }
         None => request.hosts.iter().all(|h| is_loopback(&h.name)),
     };
-    let scheduler_job = Source::detect(&caller.env).filter(|_| !stays_local);
-    if let Some(source) = &scheduler_job {
-        placement::discover(request, source, caller)?;
+    let chosen = match named {
+        None if !stays_local => {
+            let claimant = candidates().into_iter().find(|runner| runner.claims(&caller.env));
+            claimant.map(|runner| find(runner.name())).transpose()?
+        }
+        named => named,
+    };
+    let creates_hosts = chosen.as_ref().is_some_and(|runner| runner.capabilities().creates_hosts);
+    if let Some(source) = Source::detect(&caller.env).filter(|_| !stays_local && !creates_hosts) {
+        placement::discover(request, &source, caller)?;
     }
     if !request.hosts.is_empty() {
         placement::filter(request)?;
     }
     let is_plainly_here = |host| request.ssh_port.is_none() && is_here(host, caller);
-    match named {
+    match chosen {
         Some(runner) => Ok(runner),
-        None if scheduler_job == Some(Source::Slurm) => find("slurm"),
         None if request.hosts.iter().all(is_plainly_here) => find("local"),
         None => find("ssh"),
     }

@@ -56,6 +56,7 @@ pub(crate) const OPTIONS: &[&str] = &[
     "restart-backoff",
     "setup",
     "show",
+    "spares",
     "ssh-port",
     "start-timeout",
     "stdin",

@@ -1,7 +1,9 @@
 //! What planning needs to know about the backend, the scheduler and the caller's own host.
 
 use launch_runner_core::hostlist::is_loopback;
+use launch_runner_core::task::TaskVariable;
 use launch_runner_core::{Capabilities, Host, Job, Mpi, Runner};
+use launch_runner_slurm::Slurm;
 
 use crate::scheduler::{RelativeMask, Scheduler};
 use crate::{Caller, Request};
@@ -13,6 +15,11 @@ pub(crate) struct Site {
     pub only_here: bool,
     /// The ranks run inside a container image.
     pub in_image: bool,
+    /// The variables that each rank must have as if it were a task of its own. Empty with
+    /// `--direct`, where it is one.
+    pub task_variables: Vec<TaskVariable>,
+    /// The backend starts its processes as a new Slurm step.
+    pub makes_slurm_step: bool,
     /// The ranks belong to a Slurm step: the backend's, or the one that the caller is a task of.
     pub in_slurm_step: bool,
     /// The scheduler whose job the caller runs in.
@@ -28,20 +35,28 @@ pub(crate) struct Site {
 impl Site {
     /// `request` must have its final hosts.
     pub fn new(request: &Request, caller: &Caller, runner: &dyn Runner, job: &Job) -> Self {
-        let capabilities = runner.capabilities();
-        let Capabilities { local_only, scheduler_steps, .. } = capabilities;
+        let capabilities = runner.capabilities().with_implied();
+        let Capabilities { local_only, scheduler_steps, grants_devices, .. } = capabilities;
         let hosts = &request.hosts;
         let all_here = !hosts.is_empty() && hosts.iter().all(|host| is_here(host, caller));
         let in_callers_step = local_only
             && ["SLURM_STEP_ID", "SLURM_PROCID"].iter().all(|name| caller.var(name).is_some());
         let scheduler = Scheduler::of(caller);
         let own_host = hosts.iter().position(|host| local_only || is_here(host, caller));
-        let granted_host = own_host.filter(|_| scheduler.is_some() && !scheduler_steps);
+        let granted_host = own_host.filter(|_| scheduler.is_some() && !grants_devices);
+        let in_slurm_step = scheduler_steps || (in_callers_step && !request.direct);
+        let task_variables = match runner.task_variables() {
+            _ if request.direct => Vec::new(),
+            own if own.is_empty() && in_slurm_step => Slurm.task_variables(),
+            own => own,
+        };
         Self {
             capabilities,
-            only_here: local_only || (all_here && !scheduler_steps),
+            only_here: local_only || (all_here && !grants_devices),
             in_image: !request.supervision.wrap.is_empty() || runner.uses_image(job),
-            in_slurm_step: scheduler_steps || (in_callers_step && !request.direct),
+            task_variables,
+            makes_slurm_step: scheduler_steps,
+            in_slurm_step,
             scheduler,
             granted_host,
             relative_mask: RelativeMask::of(caller)
@@ -51,7 +66,7 @@ impl Site {
 
     /// Whether a scheduler decides which devices the ranks may use.
     pub fn is_scheduled(&self) -> bool {
-        self.scheduler.is_some() || self.capabilities.scheduler_steps
+        self.scheduler.is_some() || self.capabilities.grants_devices
     }
 
     /// Whether the backend is an `mpirun`. It starts this host's processes as its own descendants,

@@ -9,6 +9,7 @@ use launch_frameworks::torch::Torch;
 use launch_runner_core::Error;
 use launch_runner_core::env::Edits;
 use launch_runner_core::supervision::Supervision;
+use launch_runner_core::task::TaskValue;
 
 use crate::forward::Forwarding;
 use crate::masks::Masks;
@@ -31,7 +32,7 @@ pub(crate) struct JobSpec {
     pub slots: HostSlots,
     pub tasks_per_node: Vec<u32>,
     pub one_rank_per_task: bool,
-    /// `SLURM_CPUS_PER_TASK` of the caller's task, if all the host's ranks share those CPUs.
+    /// The number of CPUs of the caller's task, if all the host's ranks share them.
     pub shared_cpus: Option<u32>,
     pub masks: Masks,
     pub direct: bool,
@@ -66,7 +67,8 @@ impl JobSpec {
         if frameworks.is_empty() {
             frameworks.push(Arc::new(Torch::default()));
         }
-        let task_cpus = caller.var("SLURM_CPUS_PER_TASK").and_then(|cpus| cpus.parse().ok());
+        let cpus = site.task_variables.iter().find(|variable| variable.value == TaskValue::Cpus);
+        let task_cpus = cpus.and_then(|variable| caller.var(&variable.name)?.parse().ok());
         let is_only_task = site.capabilities.local_only && request.tasks_per_node.is_empty();
         let interfaces = Interfaces::parse(&request.interfaces)?;
         let interfaces_given = !request.interfaces.is_empty();

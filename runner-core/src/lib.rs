@@ -21,9 +21,11 @@
 //! | To | Use |
 //! |-|-|
 //! | Write a backend | [`Runner`] and [`Script`], with [`options`], [`redundant`], [`probe`], [`ssh`] and [`mpi`] |
+//! | Have it create its own hosts | [`acquire`] |
 //! | Make it an executable that an installed `launch` finds | [`plugin`] |
 //! | Decide what each host of a supervised job runs | [`roster::Planner`], with [`facts`] and [`process`] |
 
+pub mod acquire;
 pub mod env;
 mod error;
 #[doc(hidden)] // For the crates of `launch` alone.
@@ -48,6 +50,7 @@ mod setters;
 pub mod shell;
 pub mod ssh;
 pub mod supervision;
+pub mod task;
 mod validate;
 
 pub use async_trait::async_trait;

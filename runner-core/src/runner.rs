@@ -1,10 +1,15 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+use crate::acquire::{self, Updates};
+use crate::env::Environment;
 use crate::setters::setters;
+use crate::task::TaskVariable;
 use crate::{Error, Invocation, Job};
 
 /// One way of starting processes on hosts.
+///
+/// A simple backend needs only the methods that have no default.
 #[async_trait]
 pub trait Runner: Send + Sync {
     /// The name that `--launcher` takes.
@@ -20,7 +25,9 @@ pub trait Runner: Send + Sync {
     fn get_cmd(&self, job: &Job) -> Result<Invocation, Error>;
 
     /// What this launcher can do. Callers branch on this, never on the name.
-    fn capabilities(&self) -> Capabilities;
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
 
     /// What a line that the launcher printed means.
     fn classify(&self, _line: &str) -> Remark {
@@ -42,6 +49,50 @@ pub trait Runner: Send + Sync {
     /// allocation. Only the launcher knows which hosts have a share free, so it chooses them.
     fn shares_allocation(&self, _job: &Job) -> bool {
         false
+    }
+
+    /// Whether `--launcher auto` should choose it, for a caller with this environment. A
+    /// scheduler's launcher says yes inside that scheduler's jobs.
+    fn claims(&self, _environment: &Environment) -> bool {
+        false
+    }
+
+    /// The launcher's own variables that tell a process its place.
+    fn task_variables(&self) -> Vec<TaskVariable> {
+        Vec::new()
+    }
+
+    /// Creates the hosts of `job`, and returns once it has reported each as ready or as failed. An
+    /// error stands for all that it has not reported. See [`acquire`].
+    async fn acquire(&self, _job: &Job, _updates: &Updates<'_>) -> Result<(), Error> {
+        Err(Error::usage(format!("the {} launcher cannot create hosts", self.name()))
+            .hint("name them with --hosts or --hostfile"))
+    }
+
+    /// Provides the host with this `number` again after it was lost, and reports as
+    /// [`acquire`](Self::acquire) does. `previous` is its name, if it has ever been ready.
+    ///
+    /// Often only the agent was lost, so a host that still works should be kept. The default keeps
+    /// every host.
+    async fn replace(
+        &self,
+        _job: &Job,
+        number: usize,
+        previous: Option<&str>,
+        updates: &Updates<'_>,
+    ) -> Result<(), Error> {
+        acquire::keep(self.name(), number, previous, updates)
+    }
+
+    /// The commands that delete all that was created for `job`, and wait until it is gone. They are
+    /// asked for first and run last, so they must also work if only a part was created, or nothing.
+    fn release_cmd(&self, _job: &Job) -> Result<Invocation, Error> {
+        Ok(Invocation::default())
+    }
+
+    /// What [`acquire`](Self::acquire) would create, as text for a dry run.
+    fn manifests(&self, _job: &Job) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
     }
 }
 
@@ -68,8 +119,10 @@ pub struct Capabilities {
     pub local_only: bool,
     /// It takes [`Placement::Anywhere`](crate::Placement::Anywhere), and may wait in a queue.
     pub chooses_hosts: bool,
-    /// Its processes belong to a Slurm step: they have `SLURM_*` task variables, and the scheduler
-    /// signals them directly. With `proctrack/linuxproc` it signals their descendants too.
+    /// Its processes belong to a Slurm step. That implies [`starts_slowly`](Self::starts_slowly),
+    /// [`allocates_together`](Self::allocates_together),
+    /// [`signals_processes`](Self::signals_processes), [`grants_devices`](Self::grants_devices), and
+    /// Slurm's [task variables](Runner::task_variables) unless it names its own.
     pub scheduler_steps: bool,
     /// It takes [`Job::ssh_port`].
     pub ssh_port: bool,
@@ -81,6 +134,30 @@ pub struct Capabilities {
     pub input: Input,
     /// Whether its processes can call `MPI_Init`.
     pub mpi: Mpi,
+    /// It creates the hosts that it chooses: see [`acquire`].
+    pub creates_hosts: bool,
+    /// Its hosts may first have to boot or to pull an image, so they get 15 minutes to check in.
+    pub starts_slowly: bool,
+    /// A scheduler gives it all of a job's hosts at once, and watches them. So one host cannot be
+    /// added to a run, and the launcher is believed when it says that a host has failed.
+    pub allocates_together: bool,
+    /// A scheduler signals its processes directly, and perhaps their descendants too. A SIGTERM
+    /// that they get means that the job was cancelled.
+    pub signals_processes: bool,
+    /// A scheduler decides which devices its processes may use, and sets their masks.
+    pub grants_devices: bool,
+}
+
+impl Capabilities {
+    /// The same, with all that [`scheduler_steps`](Self::scheduler_steps) implies.
+    #[must_use]
+    pub fn with_implied(mut self) -> Self {
+        self.starts_slowly |= self.scheduler_steps;
+        self.allocates_together |= self.scheduler_steps;
+        self.signals_processes |= self.scheduler_steps;
+        self.grants_devices |= self.scheduler_steps;
+        self
+    }
 }
 
 setters!(Capabilities {
@@ -92,6 +169,11 @@ setters!(Capabilities {
     keep_connections: bool,
     input: Input,
     mpi: Mpi,
+    creates_hosts: bool,
+    starts_slowly: bool,
+    allocates_together: bool,
+    signals_processes: bool,
+    grants_devices: bool,
 });
 
 /// What becomes of a command's stdin in a [`Start::PerHost`](crate::Start::PerHost) job.
@@ -159,5 +241,10 @@ pub enum Remark {
     NodeLost {
         /// The `SLURM_NODEID` of the tasks that were there.
         number: u32,
+    },
+    /// As [`Queued`](Self::Queued), and the line says why.
+    QueuedFor {
+        /// The reason, in words for the user.
+        reason: String,
     },
 }

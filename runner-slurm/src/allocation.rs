@@ -9,7 +9,7 @@ use crate::input::{self, is_given, number};
 use crate::tres::Gpus;
 use crate::{nodelist, query};
 
-const JOB_ID: [&str; 2] = ["SLURM_JOB_ID", "SLURM_JOBID"];
+pub(crate) const JOB_ID: [&str; 2] = ["SLURM_JOB_ID", "SLURM_JOBID"];
 
 /// Step ids from here up are those of batch scripts and of `salloc`'s shell, which block no step.
 const FIRST_SPECIAL_STEP: u64 = 0xffff_fff0;

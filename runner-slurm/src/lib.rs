@@ -25,6 +25,7 @@ mod resources;
 mod runner;
 mod tasks;
 mod tres;
+mod variables;
 
 pub use launch_runner_core::prelude::*;
 pub use runner::Slurm;

@@ -1,13 +1,15 @@
 use std::path::Path;
 
+use launch_runner_core::env::Environment;
 use launch_runner_core::prelude::*;
 use launch_runner_core::redundant::{
     self, Redundant, is_host_count, is_rank_count, is_ranks_per_host, round_robin_keeps_order,
 };
+use launch_runner_core::task::TaskVariable;
 use launch_runner_core::{Script, async_trait, options, probe, shell};
 
 use crate::resources::Resources;
-use crate::{allocation, container, input, messages, pmi, tasks};
+use crate::{allocation, container, input, messages, pmi, tasks, variables};
 
 const PLACEMENT_OPTIONS: &[&str] = &[
     "-n",
@@ -121,6 +123,7 @@ impl Runner for Slurm {
             .scheduler_steps(true)
             .input(Input::Broadcast)
             .mpi(Mpi::OnRequest)
+            .with_implied()
     }
 
     fn classify(&self, line: &str) -> Remark {
@@ -133,6 +136,14 @@ impl Runner for Slurm {
 
     fn shares_allocation(&self, job: &Job) -> bool {
         allocation::is_shared(job)
+    }
+
+    fn claims(&self, environment: &Environment) -> bool {
+        variables::show_an_allocation(environment)
+    }
+
+    fn task_variables(&self) -> Vec<TaskVariable> {
+        variables::of_task()
     }
 }
 

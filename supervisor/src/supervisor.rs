@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use launch_runner_core::acquire::{self, Release};
 use launch_runner_core::facts::HostFacts;
 use launch_runner_core::roster::Planner;
 use launch_runner_core::supervision::Supervision;
@@ -18,6 +19,7 @@ use crate::model::{Event, Outcome, Report};
 use crate::os::blocking::BlockingThread;
 use crate::output::logs::Logs;
 use crate::planner::DefaultPlanner;
+use crate::transport::Acquisition;
 use crate::{agent, join, os, transport};
 
 /// Each host of a job in order, with what it knows about itself or why it could not say.
@@ -56,6 +58,7 @@ impl Supervisor {
             agent_program: None,
             exit_code_file: None,
             is_survey: false,
+            acquisition: None,
         };
         let subscribers = Mutex::default();
         Self {
@@ -235,6 +238,35 @@ async fn run_job(
     let launcher = format!("the launcher {} to answer", config.runner.name());
     unless_stopped(inbox, Some((console, &launcher)), check(&config)).await?;
     let sync = list_sync_folder(&config, inbox, console).await?;
+    if !acquire::is_needed(&*config.runner, &config.job) {
+        return run_on_hosts(config, sync, inbox, console).await;
+    }
+    let (runner, mut job) = (Arc::clone(&config.runner), config.backend_job());
+    let thread = BlockingThread::default();
+    let prepare = thread.call(move || Release::prepare(&*runner, &mut job));
+    let Some(release) = unless_stopped(inbox, Some((console, &launcher)), prepare).await? else {
+        // The job has been stopped. Without an acquisition, its head can create nothing.
+        return run_on_hosts(config, sync, inbox, console).await;
+    };
+    let acquisition = Acquisition::new(Arc::clone(&config.runner), config.backend_job());
+    config.acquisition = Some(Arc::clone(&acquisition));
+    let result = run_on_hosts(config, sync, inbox, console).await;
+    // Nothing may be created after the release has begun.
+    acquisition.cancel().await;
+    // If the user will not wait, the release goes on without this process.
+    let notice = Some((console, "the job's hosts to be released"));
+    if let Err(error) = unless_stopped(inbox, notice, release.finish()).await {
+        console.publish(Event::Warning(error.to_string()));
+    }
+    result
+}
+
+async fn run_on_hosts(
+    mut config: JobConfig,
+    sync: Option<Arc<SyncFolder>>,
+    inbox: &mut Inbox,
+    console: &Console,
+) -> Result<(Report, Survey), Error> {
     if needs_slot_counts(&config) {
         let (report, survey) = run_head(config.for_survey(), sync.clone(), inbox, console).await?;
         if report.exit_code != 0 {

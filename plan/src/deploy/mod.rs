@@ -32,7 +32,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use launch_runner_core::env::Edits;
-use launch_runner_core::{Error, ErrorKind};
+use launch_runner_core::{Capabilities, Error, ErrorKind};
 
 use self::file::DeployFile;
 use self::problem::Problem;
@@ -57,6 +57,8 @@ pub struct Deployment {
     pub health_timeout: Option<Duration>,
     /// The addresses of this machine, which tell it which of `cluster_hosts` it is.
     pub own_addresses: Vec<IpAddr>,
+    /// What the backend that the request names can do. It is needed for one that chooses its hosts.
+    pub backend: Option<Capabilities>,
 }
 
 impl Deployment {
@@ -83,7 +85,7 @@ impl Deployment {
             text: &self.text,
             own_addresses: &self.own_addresses,
         };
-        placement::place(&input, request, caller)?;
+        placement::place(&input, request, caller, self.backend)?;
         request.when_ready = self.when_ready(&file)?;
         let is_follower =
             request.supervision.join.as_ref().is_some_and(|join| join.lead != Some(true));

@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 
 use launch_cluster::discover::{Source, lws};
-use launch_runner_core::{Error, Host};
+use launch_runner_core::{Capabilities, Error, Host};
 use sha2::{Digest, Sha256};
 
 use super::file::DeployFile;
-use crate::{Caller, Request, join, peers};
+use crate::{Caller, Request, backends, join, peers};
 
 /// vllm-ascend's own launcher uses this port, so a cluster that runs these files has it open.
 const JOIN_PORT: u16 = 5333;
@@ -28,6 +28,7 @@ pub(super) fn place(
     input: &Input<'_>,
     request: &mut Request,
     caller: &Caller,
+    backend: Option<Capabilities>,
 ) -> Result<(), Error> {
     let file = input.file;
     let nodes = file.service.nodes.len();
@@ -41,12 +42,12 @@ pub(super) fn place(
     }
 
     let source = Source::detect(&caller.env);
-    let launcher = request.launcher.as_deref().map(str::to_ascii_lowercase);
-    let is_scheduled = launcher.as_deref() == Some("slurm")
+    let launcher = backend.or_else(|| request.launcher.as_deref().map(backends::capabilities));
+    let is_scheduled = launcher.is_some_and(|can| can.chooses_hosts)
         || source.as_ref().is_some_and(|source| *source != Source::Lws);
     // Naming a backend asks this machine to start the others, even where it is a node itself.
     let starts_all =
-        is_scheduled || !request.hosts.is_empty() || launcher.is_some_and(|name| name != "local");
+        is_scheduled || !request.hosts.is_empty() || launcher.is_some_and(|can| !can.local_only);
     if !starts_all && let Some((index, names)) = own_node(input, caller, wrong_count)? {
         join_as(index, names, input, request, caller);
     } else if peers::reason_to_skip(request, caller).is_none() {

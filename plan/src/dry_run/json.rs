@@ -139,6 +139,9 @@ pub(super) fn write(run: &Preview<'_>, out: &mut dyn Write) -> io::Result<BTreeS
         items.write(&mut false, out)?;
     }
     write!(out, "],\n\"spares\": {}", serde_json::to_string(&run.spares)?)?;
+    if !run.manifests.is_empty() {
+        write!(out, ",\n\"manifests\": {}", serde_json::to_string(&run.manifests)?)?;
+    }
     write!(out, ",\n\"endpoint\": {}", serde_json::to_string(&endpoint)?)?;
     writeln!(out, ",\n\"forwarded\": {}}}", serde_json::to_string(&run.forwarded)?)?;
     Ok(warnings)

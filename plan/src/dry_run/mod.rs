@@ -24,6 +24,13 @@ impl<'a> DryRun<'a> {
         Self { preview: Preview::new(resolved, invocation) }
     }
 
+    /// Adds what the backend would create: its [`manifests`](launch_runner_core::Runner::manifests).
+    #[must_use]
+    pub fn manifests(mut self, manifests: Vec<String>) -> Self {
+        self.preview.manifests = manifests;
+        self
+    }
+
     /// Prints the plan as text or JSON, as the request asks, and returns its warnings. A planning
     /// error is wrapped in an [`io::Error`].
     pub fn write(&self, out: &mut dyn io::Write) -> io::Result<Vec<String>> {

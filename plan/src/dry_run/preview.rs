@@ -18,7 +18,9 @@ pub(super) struct Preview<'a> {
     pub roster: Roster,
     pub shared_hosts: Option<SharedHosts>,
     /// The hosts that would wait as spares.
-    pub spares: Vec<&'a str>,
+    pub spares: Vec<String>,
+    /// What the backend would create, if it creates its hosts.
+    pub manifests: Vec<String>,
     /// The names of the forwarded variables.
     pub forwarded: BTreeSet<&'a str>,
 }
@@ -41,8 +43,9 @@ impl<'a> Preview<'a> {
             None => started_roster(resolved),
         };
         roster.job_id = DRY_RUN_JOB_ID.into();
-        let unused = resolved.job.hosts().iter().skip(roster.members.len());
-        let spares = unused.map(|host| host.name.as_str()).collect();
+        let listed = resolved.job.hosts();
+        let unused = roster.members.len()..resolved.job.host_count();
+        let spares = unused.map(|index| member(index, listed.get(index), 0).name).collect();
         let sent = resolved.spec.forwarding.sent.iter();
         Self {
             resolved,
@@ -50,6 +53,7 @@ impl<'a> Preview<'a> {
             roster,
             shared_hosts,
             spares,
+            manifests: Vec::new(),
             forwarded: sent.map(|(name, _)| name.as_str()).collect(),
         }
     }
@@ -59,7 +63,7 @@ impl<'a> Preview<'a> {
 fn started_roster(resolved: &Resolved) -> Roster {
     let listed = resolved.job.hosts();
     let count = match resolved.job.placement {
-        Placement::Anywhere { nodes, .. } => nodes as usize,
+        Placement::Anywhere { nodes, .. } => nodes.saturating_sub(resolved.request.spares) as usize,
         _ => max_hosts(resolved).unwrap_or(usize::MAX).min(listed.len()),
     };
     let mut roster = Roster::default();

@@ -11,7 +11,7 @@ use super::batches::Summary;
 use super::preview::{HostPreview, Preview};
 use super::variables::HostVariables;
 
-/// Without `-v`, only this many of the backend's commands are shown.
+/// Without `-v`, only this many of the backend's commands and manifests are shown.
 const COMMANDS_SHOWN: usize = 4;
 
 /// Neighbouring hosts that run the same commands.
@@ -101,6 +101,7 @@ pub(super) fn write(run: &Preview<'_>, out: &mut dyn Write) -> io::Result<BTreeS
         let names: Vec<_> = run.forwarded.iter().copied().collect();
         writeln!(out, "\nforwarded: {}", names.join(" "))?;
     }
+    write_manifests(run, verbose, out)?;
     write_commands(run, verbose, out)?;
     Ok(warnings)
 }
@@ -143,6 +144,22 @@ fn write_group(group: &HostGroup<'_>, out: &mut dyn Write) -> io::Result<()> {
     }
     for (path, _) in &plan.files {
         writeln!(out, "    writes {}", word(path))?;
+    }
+    Ok(())
+}
+
+fn write_manifests(run: &Preview<'_>, verbose: bool, out: &mut dyn Write) -> io::Result<()> {
+    let all = &run.manifests;
+    let (shown, rest) =
+        all.split_at(if verbose { all.len() } else { all.len().min(COMMANDS_SHOWN) });
+    for manifest in shown {
+        writeln!(out, "\nmanifest:")?;
+        for line in manifest.lines() {
+            writeln!(out, "  {}", launch_runner_core::escape::line(line))?;
+        }
+    }
+    if !rest.is_empty() {
+        writeln!(out, "\nand {} more manifests (-v shows them)", rest.len())?;
     }
     Ok(())
 }

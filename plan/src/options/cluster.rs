@@ -18,7 +18,7 @@ use crate::{Caller, Request, Slots, placement};
 /// The options of every command that reaches hosts.
 #[derive(Args, Clone, Debug, Default)]
 pub struct ClusterOptions {
-    /// auto, local, ssh, pdsh, openmpi, mpich, impi, mvapich, slurm, a plug-in
+    /// auto, or one that `launch runners` lists, such as ssh or slurm
     #[arg(long, value_name = "NAME", help_heading = BACKEND)]
     launcher: Option<String>,
     /// More arguments for the backend's own command
@@ -55,6 +55,9 @@ pub struct ClusterOptions {
     #[arg(long, value_name = "N|MIN:MAX", value_parser = values::node_count)]
     #[arg(aliases = ["nnodes", "nodes", "num-machines"], short_alias = 'N', help_heading = HOSTS)]
     num_nodes: Option<RangeInclusive<u32>>,
+    /// More hosts for the backend to choose, as spares
+    #[arg(long, value_name = "N", help_heading = HOSTS)]
+    spares: Option<u32>,
     /// Ranks on each host; auto is one per accelerator
     #[arg(long, value_name = "N|auto", value_parser = values::slots, help_heading = HOSTS)]
     #[arg(aliases = ["ntasks-per-node", "tasks-per-node", "npernode", "ppn", "num-gpus"])]
@@ -89,6 +92,7 @@ impl ClusterOptions {
         request.launcher_args = self.launcher_args.concat();
         request.ssh_port = self.ssh_port;
         request.keep_connections = self.keep_connections;
+        request.spares = self.spares.unwrap_or(0);
         request.slots = self.nproc_per_node;
         request.supervision.nodes = self.num_nodes.clone();
         request.supervision.start_timeout = self.start_timeout;

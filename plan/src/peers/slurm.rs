@@ -1,11 +1,11 @@
 //! The tasks of `srun launch ...`.
 
 use launch_cluster::{discover, hostlist};
-use launch_runner_core::Error;
 use launch_runner_core::supervision::Join;
+use launch_runner_core::{Error, Local, Runner};
 
 use super::common::{job_size, number};
-use crate::{Caller, Request, Slots};
+use crate::{Caller, Request, Slots, backends};
 
 const DESCRIPTION: &str = "this srun step";
 
@@ -107,15 +107,16 @@ impl Step {
         }
         request.supervision.join = Some(join);
         request.supervision.nodes = Some(size);
-        request.launcher = Some("local".into());
+        request.launcher = Some(Local.name().into());
         Ok(())
     }
 
     /// See [`reason_to_skip`](super::reason_to_skip).
     pub(super) fn reason_to_skip(&self, request: &Request) -> Option<String> {
         let backend = request.launcher.as_deref()?.to_ascii_lowercase();
+        let can = backends::capabilities(&backend);
         let starts_all_hosts =
-            request.supervision.join.is_none() && !matches!(backend.as_str(), "local" | "slurm");
+            request.supervision.join.is_none() && !can.local_only && !can.scheduler_steps;
         (starts_all_hosts && self.node_rank != 0).then(|| {
             format!(
                 "this task starts nothing: the first of srun's {} tasks starts the whole job with \
@@ -128,9 +129,10 @@ impl Step {
     /// Whether the tasks should form one job, which is so when `request` names no hosts and no
     /// other backend. Refuses a request of which every task would start a copy.
     fn may_join(&self, request: &mut Request) -> Result<bool, Error> {
-        match request.launcher.as_deref().map(str::to_ascii_lowercase).as_deref() {
-            None | Some("slurm") if request.hosts.is_empty() => Ok(true),
-            Some("local") => {
+        let named = request.launcher.as_deref().map(backends::capabilities);
+        match named.filter(|can| !can.scheduler_steps) {
+            None if request.hosts.is_empty() => Ok(true),
+            Some(can) if can.local_only => {
                 if self.node_rank == 0 {
                     let tasks = self.tasks;
                     request
@@ -139,7 +141,7 @@ impl Step {
                 }
                 Ok(false)
             }
-            Some(backend) if backend != "slurm" && self.node_rank == 0 => Ok(false),
+            Some(_) if self.node_rank == 0 => Ok(false),
             _ => Err(Error::usage(format!(
                 "this is one of {} tasks of an srun, and each would start the whole job",
                 self.tasks

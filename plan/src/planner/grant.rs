@@ -68,7 +68,7 @@ pub(crate) struct Grant {
 impl Grant {
     pub fn new(request: &Request, caller: &Caller, site: &Site) -> Self {
         let given = |names| options::take(&mut request.launcher_args.clone(), names).is_some();
-        let makes_step = site.capabilities.scheduler_steps;
+        let makes_step = site.makes_slurm_step;
         let in_allocation = Source::detect(&caller.env) == Some(Source::Slurm);
         let mut named = (request.env.iter().map(|(name, _)| name))
             .chain(request.forward.iter().map(String::as_str));

@@ -5,8 +5,8 @@ mod layout;
 mod preparation;
 mod ranks;
 mod shared_hosts;
-mod slurm;
 pub(crate) mod store;
+mod tasks;
 #[cfg(test)]
 #[cfg(feature = "options")]
 mod tests;

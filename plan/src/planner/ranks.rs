@@ -10,7 +10,7 @@ use launch_runner_core::env::Edits;
 use launch_runner_core::process::{HostPlan, ProcessSpec};
 use launch_runner_core::rank::Place;
 
-use super::slurm::StepVariables;
+use super::tasks::TaskVariables;
 use crate::spec::JobSpec;
 use crate::{Bind, masks, warm};
 
@@ -18,18 +18,17 @@ use crate::{Bind, masks, warm};
 pub(crate) struct Attempt<'a> {
     spec: &'a JobSpec,
     layout: Layout<'a>,
-    step: Option<StepVariables>,
+    tasks: TaskVariables<'a>,
     frameworks: Vec<Arc<dyn Framework>>,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(spec: &'a JobSpec, layout: Layout<'a>) -> Self {
-        let step = (layout.in_slurm_step && !spec.direct)
-            .then(|| StepVariables::new(&layout, spec.shared_cpus));
+        let tasks = TaskVariables::new(&spec.site.task_variables, &layout, spec.shared_cpus);
         let frameworks = (spec.frameworks.iter())
             .map(|framework| framework.for_layout(&layout).unwrap_or_else(|| framework.clone()))
             .collect();
-        Self { spec, layout, step, frameworks }
+        Self { spec, layout, tasks, frameworks }
     }
 
     pub fn host_plan(&self, index: usize) -> Result<HostPlan, Error> {
@@ -70,9 +69,7 @@ impl<'a> Attempt<'a> {
             process.local_rank = local_rank;
             process.argv.clone_from(&argv);
             process.env = place.variables();
-            if self.step.is_some() {
-                StepVariables::task_variables(&place, &mut process.env);
-            }
+            self.tasks.set_for_rank(&place, &mut process.env);
             process.env.extend(&shared);
             if let Some(share) = shares.next() {
                 process.cpus = share.cpus;
@@ -116,9 +113,7 @@ impl<'a> Attempt<'a> {
         if spec.slots.is_filtered(host.listed_at) || (is_translated && !host.devices.is_empty()) {
             env.extend(&devices::mask(host.facts.vendor, &host.devices));
         }
-        if let Some(step) = &self.step {
-            step.host_variables(host, index, &mut env);
-        }
+        self.tasks.set_for_host(&self.layout, index, &mut env);
         let chosen = spec.interfaces_given;
         // By default Gloo uses the address that the host's name resolves to, which is often
         // 127.0.1.1.

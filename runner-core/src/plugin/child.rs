@@ -15,6 +15,8 @@ const MAX_ANSWER_BYTES: u64 = 256 << 20;
 const MAX_STDERR_BYTES: usize = 2048;
 /// How long a plug-in that has closed its stdout has to finish writing to stderr.
 const STDERR_TIMEOUT: Duration = Duration::from_secs(1);
+/// How soon a call without a time limit notices that nobody waits for it any more.
+const CANCEL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A running plug-in. It is killed on drop, with whatever it started.
 ///
@@ -61,7 +63,26 @@ impl PluginProcess {
 
     /// The next line. An error is the reason, worded to follow "the plug-in PATH".
     pub fn receive(&mut self, limit: Duration) -> Result<Vec<u8>, String> {
-        let error = match self.answers.recv_timeout(limit) {
+        let received = self.answers.recv_timeout(limit);
+        self.check(received, limit)
+    }
+
+    /// [`receive`](Self::receive) with no time limit, for as long as `is_wanted` says.
+    pub fn receive_while(&mut self, is_wanted: impl Fn() -> bool) -> Result<Vec<u8>, String> {
+        loop {
+            match self.answers.recv_timeout(CANCEL_INTERVAL) {
+                Err(RecvTimeoutError::Timeout) if is_wanted() => {}
+                received => return self.check(received, CANCEL_INTERVAL),
+            }
+        }
+    }
+
+    fn check(
+        &mut self,
+        received: Result<Vec<u8>, RecvTimeoutError>,
+        limit: Duration,
+    ) -> Result<Vec<u8>, String> {
+        let error = match received {
             Ok(line) if line.len() as u64 == MAX_ANSWER_BYTES => {
                 return Err(format!("gave an answer of more than {} MiB", MAX_ANSWER_BYTES >> 20));
             }

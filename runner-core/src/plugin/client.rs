@@ -8,11 +8,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
+use tokio::sync::{mpsc, oneshot};
 
 use super::PROTOCOL;
 use super::child::{PluginProcess, end_with_this_thread};
-use super::wire::{self, Accepted, Answer, Classified, Commands, Description, Found, Request};
+use super::wire::{
+    self, Accepted, Answer, Classified, Commands, Description, Done, Found, Manifests, Progress,
+    Request,
+};
+use crate::acquire::{self, Updates};
+use crate::env::Environment;
 use crate::invocation::private_folder;
+use crate::task::TaskVariable;
 use crate::{Availability, Capabilities, Error, Invocation, Job, Remark, Runner};
 
 /// How long a plug-in has for each answer, unless [`Plugin::timeout`] says otherwise.
@@ -62,6 +69,43 @@ impl Plugin {
         self.executable.call(Request::Validate { job: job.into() }, None)
     }
 
+    fn commands(&self, request: Request) -> Result<Invocation, Error> {
+        let folder = private_folder().map_err(|error| {
+            Error::cluster(format!("cannot make a folder for the plug-in's files: {error}"))
+                .hint("set TMPDIR to a folder that you can write to")
+        })?;
+        let Commands { commands } = self.executable.call(request, Some(folder.path()))?;
+        Ok(Invocation::new(commands.into_iter().map(Into::into)).owning(folder))
+    }
+
+    /// Runs `call` on a thread of its own. A runtime that shuts down would wait for one of its own
+    /// threads, and Ctrl-C with it.
+    fn on_thread<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Executable) -> Result<T, Error> + Send + 'static,
+    ) -> impl Future<Output = Result<T, Error>> {
+        let executable = self.executable.clone();
+        let (sender, answer) = oneshot::channel();
+        let thread =
+            std::thread::Builder::new().spawn(move || drop(sender.send(call(&executable))));
+        async move {
+            thread.map_err(|error| {
+                Error::cluster(format!("cannot start a thread: {error}")).hint("check `ulimit -u`")
+            })?;
+            answer.await.unwrap_or_else(|error| Err(self.executable.failure(error)))
+        }
+    }
+
+    /// Makes a call that reports on hosts. The plug-in is killed if the future is dropped.
+    async fn follow(&self, request: Request, updates: &Updates<'_>) -> Result<(), Error> {
+        let (sender, mut progress) = mpsc::unbounded_channel();
+        let answer = self.on_thread(move |executable| executable.follow(request, &sender));
+        while let Some(Progress { number, update }) = progress.recv().await {
+            updates(number, update);
+        }
+        answer.await
+    }
+
     fn try_classify(&self, line: &str) -> Option<Remark> {
         self.description().ok().filter(|description| description.classify)?;
         let classifier = self
@@ -87,15 +131,7 @@ impl Runner for Plugin {
         if let Err(error) = self.description() {
             return Availability::Missing(error);
         }
-        let executable = self.executable.clone();
-        let (sender, answer) = tokio::sync::oneshot::channel();
-        // A runtime that shuts down would wait for one of its own threads, and Ctrl-C with it.
-        let ask = move || sender.send(executable.call(Request::Exists, None));
-        if let Err(error) = std::thread::Builder::new().spawn(ask) {
-            let error = Error::cluster(format!("cannot start a thread: {error}"));
-            return Availability::Missing(error.hint("check `ulimit -u`"));
-        }
-        match answer.await.unwrap_or_else(|error| Err(self.executable.failure(error))) {
+        match self.on_thread(|executable| executable.call(Request::Exists, None)).await {
             Ok(Found { version }) => Availability::Found { version },
             Err(error) => Availability::Missing(error),
         }
@@ -106,16 +142,11 @@ impl Runner for Plugin {
     }
 
     fn get_cmd(&self, job: &Job) -> Result<Invocation, Error> {
-        let folder = private_folder().map_err(|error| {
-            Error::cluster(format!("cannot make a folder for the plug-in's files: {error}"))
-                .hint("set TMPDIR to a folder that you can write to")
-        })?;
-        let Commands { commands } =
-            self.executable.call(Request::Command { job: job.into() }, Some(folder.path()))?;
-        if commands.is_empty() {
+        let invocation = self.commands(Request::Command { job: job.into() })?;
+        if invocation.commands.is_empty() {
             return Err(self.executable.failure("gave no command to run"));
         }
-        Ok(Invocation::new(commands.into_iter().map(Into::into)).owning(folder))
+        Ok(invocation)
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -133,6 +164,50 @@ impl Runner for Plugin {
     fn uses_image(&self, job: &Job) -> bool {
         self.validate(job).is_ok_and(|accepted| accepted.uses_image)
     }
+
+    fn shares_allocation(&self, job: &Job) -> bool {
+        self.validate(job).is_ok_and(|accepted| accepted.shares_allocation)
+    }
+
+    /// A plug-in goes by the environment of this process, which it inherits.
+    fn claims(&self, _environment: &Environment) -> bool {
+        self.description().is_ok_and(|description| description.claims)
+    }
+
+    fn task_variables(&self) -> Vec<TaskVariable> {
+        self.description().unwrap_or_default().task_variables
+    }
+
+    async fn acquire(&self, job: &Job, updates: &Updates<'_>) -> Result<(), Error> {
+        self.follow(Request::Acquire { job: job.into() }, updates).await
+    }
+
+    async fn replace(
+        &self,
+        job: &Job,
+        number: usize,
+        previous: Option<&str>,
+        updates: &Updates<'_>,
+    ) -> Result<(), Error> {
+        if !self.description()?.replace {
+            return acquire::keep(&self.name, number, previous, updates);
+        }
+        let previous = previous.map(str::to_owned);
+        self.follow(Request::Replace { job: job.into(), number, previous }, updates).await
+    }
+
+    fn release_cmd(&self, job: &Job) -> Result<Invocation, Error> {
+        self.commands(Request::Release { job: job.into() })
+    }
+
+    fn manifests(&self, job: &Job) -> Result<Vec<String>, Error> {
+        if !self.description()?.manifests {
+            return Ok(Vec::new());
+        }
+        let Manifests { manifests } =
+            self.executable.call(Request::Manifests { job: job.into() }, None)?;
+        Ok(manifests)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -143,12 +218,33 @@ struct Executable {
 
 impl Executable {
     fn call<T: DeserializeOwned>(&self, request: Request, temp: Option<&Path>) -> Result<T, Error> {
+        self.read_answer(&mut self.ask(request, temp)?)
+    }
+
+    /// Makes a call that has no time limit, since hosts may wait in a queue.
+    fn follow(
+        &self,
+        request: Request,
+        sender: &mpsc::UnboundedSender<Progress>,
+    ) -> Result<(), Error> {
+        let mut process = self.ask(request, None)?;
+        loop {
+            let line = process.receive_while(|| !sender.is_closed());
+            let line = line.map_err(|reason| self.failure(reason))?;
+            match serde_json::from_slice(&line) {
+                Ok(progress) => sender.send(progress).map_err(|_| self.failure("was stopped"))?,
+                Err(_) => return self.parse_answer(&line).map(|Done {}| ()),
+            }
+        }
+    }
+
+    fn ask(&self, request: Request, temp: Option<&Path>) -> Result<PluginProcess, Error> {
         let mut command = self.command();
         end_with_this_thread(command.envs(temp.map(|folder| ("TMPDIR", folder))));
         let mut process = self.start(&mut command)?;
         process.send(wire::encode(request)?);
         process.close_stdin();
-        self.read_answer(&mut process)
+        Ok(process)
     }
 
     fn command(&self) -> Command {
@@ -161,18 +257,21 @@ impl Executable {
     }
 
     fn read_answer<T: DeserializeOwned>(&self, process: &mut PluginProcess) -> Result<T, Error> {
-        let line = process.receive(self.timeout).map_err(|reason| self.failure(reason))?;
+        self.parse_answer(&process.receive(self.timeout).map_err(|reason| self.failure(reason))?)
+    }
+
+    fn parse_answer<T: DeserializeOwned>(&self, line: &[u8]) -> Result<T, Error> {
         let malformed = |why: &dyn Display| {
-            let start = String::from_utf8_lossy(line.get(..QUOTED_BYTES).unwrap_or(&line));
+            let start = String::from_utf8_lossy(line.get(..QUOTED_BYTES).unwrap_or(line));
             self.failure(format!("printed {:?}, which is not an answer: {why}", start.trim_end()))
         };
         let wire::Version { protocol } =
-            serde_json::from_slice(&line).map_err(|why| malformed(&why))?;
+            serde_json::from_slice(line).map_err(|why| malformed(&why))?;
         if protocol != PROTOCOL {
             let mismatch = self.failure(format!("speaks protocol {protocol}, not {PROTOCOL}"));
             return Err(mismatch.hint("install versions of launch and of the plug-in that match"));
         }
-        match serde_json::from_slice(&line).map_err(|why| malformed(&why))? {
+        match serde_json::from_slice(line).map_err(|why| malformed(&why))? {
             Answer { error: Some(error), .. } => Err(error),
             Answer { result: Some(result), .. } => Ok(result),
             _ => Err(malformed(&"it has neither `result` nor `error`")),

@@ -2,13 +2,18 @@
 
 use std::io::{self, BufRead, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::{Mutex, PoisonError};
 use std::{env, mem};
 
 use serde::Serialize;
 
 use super::PROTOCOL;
-use super::wire::{self, Accepted, Answer, Classified, Commands, Description, Found, Request};
-use crate::{Availability, Error, Runner};
+use super::wire::{
+    self, Accepted, Answer, Classified, Commands, Description, Done, Found, Manifests, Progress,
+    Request,
+};
+use crate::acquire::Updates;
+use crate::{Availability, Error, Invocation, Runner};
 
 /// The whole `main` of a plug-in: answers the requests on stdin until it ends.
 ///
@@ -36,42 +41,75 @@ pub fn serve(runner: impl Runner) -> ExitCode {
     }
 }
 
-fn answer_all(runner: &dyn Runner, input: impl BufRead, mut output: impl Write) -> io::Result<()> {
+fn answer_all(
+    runner: &dyn Runner,
+    input: impl BufRead,
+    output: impl Write + Send,
+) -> io::Result<()> {
+    let output = Mutex::new(output);
+    let write = |line: Result<Vec<u8>, Error>| {
+        let mut output = output.lock().unwrap_or_else(PoisonError::into_inner);
+        output.write_all(&line.map_err(io::Error::other)?)?;
+        output.flush()
+    };
+    // If an update cannot be written, neither can the answer, and that is reported.
+    let updates = |number, update| drop(write(wire::encode(Progress { number, update })));
     for line in input.split(b'\n') {
         let refuse = |error| wire::encode(Answer::<()> { result: None, error: Some(error) });
-        output.write_all(&answer(runner, &line?).or_else(refuse).map_err(io::Error::other)?)?;
-        output.flush()?;
+        write(answer(runner, &line?, &updates).or_else(refuse))?;
     }
     Ok(())
 }
 
-fn answer(runner: &dyn Runner, line: &[u8]) -> Result<Vec<u8>, Error> {
+fn answer(runner: &dyn Runner, line: &[u8], updates: &Updates<'_>) -> Result<Vec<u8>, Error> {
     match read(line).map_err(|error| error.at(format!("launch-runner-{}", runner.name())))? {
-        Request::Describe => {
-            result(Description { capabilities: runner.capabilities(), classify: true })
-        }
-        Request::Exists => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let runtime = runtime.map_err(|error| Error::cluster(error.to_string()))?;
-            match runtime.block_on(runner.backend_exists()) {
-                Availability::Found { version } => result(Found { version }),
-                Availability::Missing(error) => Err(error),
-            }
-        }
+        Request::Describe => result(Description {
+            capabilities: runner.capabilities(),
+            classify: true,
+            replace: true,
+            manifests: true,
+            claims: runner.claims(&env::vars_os().collect()),
+            task_variables: runner.task_variables(),
+        }),
+        Request::Exists => match block_on(runner.backend_exists())? {
+            Availability::Found { version } => result(Found { version }),
+            Availability::Missing(error) => Err(error),
+        },
         Request::Validate { job } => {
             let job = job.into();
             runner.validate_args(&job)?;
-            result(Accepted { uses_image: runner.uses_image(&job) })
+            result(Accepted {
+                uses_image: runner.uses_image(&job),
+                shares_allocation: runner.shares_allocation(&job),
+            })
         }
-        Request::Command { job } => {
-            let mut invocation = runner.get_cmd(&job.into())?;
-            let commands = invocation.commands.drain(..).map(Into::into).collect();
-            // Its files must outlive this process. They are in TMPDIR, which the caller removes.
-            mem::forget(invocation);
-            result(Commands { commands })
-        }
+        Request::Command { job } => commands(runner.get_cmd(&job.into())?),
         Request::Classify { line } => result(Classified { remark: runner.classify(&line) }),
+        Request::Acquire { job } => {
+            block_on(runner.acquire(&job.into(), updates))??;
+            result(Done {})
+        }
+        Request::Replace { job, number, previous } => {
+            block_on(runner.replace(&job.into(), number, previous.as_deref(), updates))??;
+            result(Done {})
+        }
+        Request::Release { job } => commands(runner.release_cmd(&job.into())?),
+        Request::Manifests { job } => {
+            result(Manifests { manifests: runner.manifests(&job.into())? })
+        }
     }
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> Result<T, Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    Ok(runtime.map_err(|error| Error::cluster(error.to_string()))?.block_on(future))
+}
+
+fn commands(mut invocation: Invocation) -> Result<Vec<u8>, Error> {
+    let commands = invocation.commands.drain(..).map(Into::into).collect();
+    // Its files must outlive this process. They are in TMPDIR, which the caller removes.
+    mem::forget(invocation);
+    result(Commands { commands })
 }
 
 fn read(line: &[u8]) -> Result<Request, Error> {

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::acquire::HostUpdate;
+use crate::task::TaskVariable;
 use crate::{Capabilities, Command, Error, Job, Placement, Remark, Start};
 
 /// A message, with the version that gives it its meaning.
@@ -38,6 +40,10 @@ pub(super) enum Request {
     Validate { job: WireJob },
     Command { job: WireJob },
     Classify { line: String },
+    Acquire { job: WireJob },
+    Replace { job: WireJob, number: usize, previous: Option<String> },
+    Release { job: WireJob },
+    Manifests { job: WireJob },
 }
 
 /// An answer: one of the two is there.
@@ -49,12 +55,35 @@ pub(super) struct Answer<T> {
     pub error: Option<Error>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+/// A line that comes before the answer to [`Request::Acquire`] or [`Request::Replace`].
+#[derive(Serialize, Deserialize)]
+pub(super) struct Progress {
+    pub number: usize,
+    pub update: HostUpdate,
+}
+
+/// The result of a call that has nothing to say.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Done {}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Manifests {
+    pub manifests: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Description {
     pub capabilities: Capabilities,
     /// It answers [`Request::Classify`], any number of times in one run.
     pub classify: bool,
+    /// It answers [`Request::Replace`].
+    pub replace: bool,
+    /// It answers [`Request::Manifests`].
+    pub manifests: bool,
+    /// `auto` should choose it in the environment in which it was run.
+    pub claims: bool,
+    pub task_variables: Vec<TaskVariable>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +95,8 @@ pub(super) struct Found {
 pub(super) struct Accepted {
     #[serde(default)]
     pub uses_image: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_allocation: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,6 +129,9 @@ enum WireRemark {
     Cancelled,
     NodeLost {
         number: u32,
+    },
+    QueuedFor {
+        reason: String,
     },
     #[serde(other)]
     Other,

@@ -138,7 +138,8 @@ impl LaunchedAgents {
             MachineInput::Connected { agent, .. }
             | MachineInput::Message(agent, _)
             | MachineInput::Disconnected { agent, .. } => has(self.agents[agent.0].host),
-            MachineInput::LauncherOutput { host: Some(host), .. } => has(*host),
+            MachineInput::LauncherOutput { host: Some(host), .. }
+            | MachineInput::HostUpdate(host, _) => has(*host),
             MachineInput::LauncherExited { hosts, .. } => {
                 hosts.retain(|&host| has(host));
                 !hosts.is_empty()

@@ -16,7 +16,7 @@ use crate::protocol::{
     AgentSettings, JobSize, JoinRequest, LeaseTerms, MAX_WINDOW, MeasureSettings,
     SchedulerSettings, scheduler_job,
 };
-use crate::transport::AgentJob;
+use crate::transport::{Acquisition, AgentJob};
 
 /// How much output may be in flight from all agents together, and the least that one may have.
 const OUTPUT_IN_FLIGHT: usize = 16 << 20;
@@ -37,6 +37,8 @@ pub struct JobConfig {
     /// Where agents write the exit code if the scheduler kills the head.
     pub exit_code_file: Option<PathBuf>,
     pub is_survey: bool,
+    /// The hosts, once a backend that creates them may be asked to.
+    pub acquisition: Option<Arc<Acquisition>>,
 }
 
 impl JobConfig {
@@ -68,13 +70,19 @@ impl JobConfig {
         self.runner.capabilities().mpi == Mpi::Always
     }
 
-    pub fn agent_job(&self) -> Result<AgentJob, Error> {
+    /// The job as the runner sees it, but for the program.
+    pub fn backend_job(&self) -> Job {
         let mut job = self.job.clone();
         job.id = Some(self.id.clone());
         job.start = self.start();
+        job
+    }
+
+    pub fn agent_job(&self) -> Result<AgentJob, Error> {
         Ok(AgentJob {
             runner: Arc::clone(&self.runner),
-            job,
+            job: self.backend_job(),
+            acquisition: self.acquisition.clone(),
             executable: self
                 .agent_program
                 .as_deref()
@@ -91,21 +99,21 @@ impl JobConfig {
 
     pub fn rules(&self) -> Rules {
         let settings = &self.settings;
-        let capabilities = self.runner.capabilities();
+        let capabilities = self.runner.capabilities().with_implied();
         let supply = match self.start() {
             _ if settings.join.is_some() => Supply::Joining,
             Start::PerHost if capabilities.input == Input::Pipes => Supply::ByHost,
             Start::PerHost => Supply::Together,
             _ => Supply::Mpi,
         };
-        let is_scheduled = supply == Supply::Joining || capabilities.scheduler_steps;
-        let start_timeout = if is_scheduled { SCHEDULED_START_TIMEOUT } else { START_TIMEOUT };
+        let is_slow = supply == Supply::Joining || capabilities.starts_slowly;
+        let start_timeout = if is_slow { SCHEDULED_START_TIMEOUT } else { START_TIMEOUT };
         Rules {
             job_id: self.id.clone(),
             join_name: settings.join.as_ref().map(|join| join.name.clone()).unwrap_or_default(),
             launcher_name: self.runner.name().to_owned(),
             launcher_is_mpi: self.launcher_is_mpi(),
-            launcher_is_scheduler: capabilities.scheduler_steps,
+            launcher_is_scheduler: capabilities.allocates_together,
             supply,
             size: self.size(),
             grace: settings.grace,
@@ -190,7 +198,8 @@ impl JobConfig {
 
     pub fn agent_settings(&self, agents: usize) -> AgentSettings {
         let settings = &self.settings;
-        let has_scheduler = settings.under_scheduler || self.runner.capabilities().scheduler_steps;
+        let has_scheduler =
+            settings.under_scheduler || self.runner.capabilities().with_implied().signals_processes;
         // Only a head that is inside the scheduler's job can be killed by it.
         let inside =
             |path: Option<PathBuf>| path.filter(|_| settings.under_scheduler).map(Into::into);

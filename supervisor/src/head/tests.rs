@@ -83,6 +83,7 @@ impl TestJob {
             agent_program: None,
             exit_code_file: None,
             is_survey: false,
+            acquisition: None,
         };
         Self { inbox: Inbox::new(), config }
     }

@@ -79,6 +79,11 @@ impl Fence {
         }
     }
 
+    /// Takes the backend's word that the host of this name has stopped, with all its processes.
+    pub fn confirm_stopped(&mut self, host: HostId, name: &str) {
+        self.lost.retain(|_, lost| lost.host != host || lost.host_name != name);
+    }
+
     /// The hosts on which a new agent could shorten the wait.
     pub fn hosts_to_clear(&self) -> BTreeSet<HostId> {
         let is_useful = |it: &&LostAgent| !it.is_passed && it.identity.process_table.is_some();

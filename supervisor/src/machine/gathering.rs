@@ -42,6 +42,8 @@ pub struct Gathering {
     deadline: Option<Time>,
     /// What was left of the start time-out when the job was last queued.
     time_left: Duration,
+    /// The job is queued because too many of its hosts are, each in a queue of its own.
+    waits_for_queued_hosts: bool,
     /// Set once too few hosts are left. The launch is then given up, and perhaps made again.
     give_up_at: Option<Time>,
     progress_at: Time,
@@ -110,6 +112,7 @@ impl Gathering {
             last_call_ends: None,
             deadline: Some(world.now + world.rules.start_timeout),
             time_left: world.rules.start_timeout,
+            waits_for_queued_hosts: false,
             give_up_at: None,
             progress_at: world.now + FIRST_PROGRESS,
             has_shown_progress: false,
@@ -134,6 +137,16 @@ impl Gathering {
         }
     }
 
+    /// The job is queued for as long as it cannot start without a host that is.
+    pub fn follow_queued_hosts(&mut self, world: &mut World) {
+        let pool = &world.pool;
+        let must_wait =
+            pool.queued > 0 && pool.ready + pool.starting - pool.queued < self.min_hosts;
+        if std::mem::replace(&mut self.waits_for_queued_hosts, must_wait) != must_wait {
+            self.set_queued(must_wait, world);
+        }
+    }
+
     pub fn end_backoff(&mut self, now: Time) {
         self.backoff_ends = self.backoff_ends.min(now);
     }
@@ -153,6 +166,7 @@ impl Gathering {
         if self.retry_at.is_some_and(|at| world.now >= at) {
             self.retry_hosts(world);
         }
+        self.follow_queued_hosts(world);
         if let Some(error) = world.unfenced_error() {
             return Gathered::Failed(error);
         }
@@ -205,6 +219,7 @@ impl Gathering {
             pool.in_state(&[HostState::Ready]).into_iter().filter(|&it| !pool[it].is_suspect());
         let is_coming = |host: &HostId| {
             !pool[*host].is_retry
+                && !pool[*host].is_queued
                 && !pool[*host].is_suspect()
                 && world.now < pool[*host].start_deadline
         };
@@ -241,6 +256,12 @@ fn is_complete(world: &World) -> bool {
     let (pool, size) = (&world.pool, world.rules.size);
     if world.rules.supply == Supply::Joining {
         return pool.ready >= size.max_hosts || size.ranks.is_some();
+    }
+    // Where each host is created by itself, the order of their numbers means nothing to the user.
+    let is_any_as_good = world.rules.supply == Supply::ByHost
+        && pool.hosts().first().is_some_and(|host| host.is_chosen_by_backend);
+    if is_any_as_good && pool.ready >= size.max_hosts {
+        return true;
     }
     let states = pool.hosts().iter().map(|host| host.state);
     let candidates = states.filter(|state| matches!(state, HostState::Starting | HostState::Ready));

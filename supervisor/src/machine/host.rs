@@ -69,6 +69,8 @@ pub struct Host {
     pub(super) stuck_logins: u32,
     /// An agent has connected since it was last launched.
     pub(super) has_connected: bool,
+    /// It is starting, and waits in the backend's queue. No time limit runs for it meanwhile.
+    pub(super) is_queued: bool,
     /// It was last launched because it had been lost.
     pub(super) is_retry: bool,
     /// How many logins its ssh server has dropped since it was last launched.
@@ -105,6 +107,7 @@ impl Host {
             launched_at: Time::ZERO,
             stuck_logins: 0,
             has_connected: false,
+            is_queued: false,
             is_retry: false,
             losses: Vec::new(),
             dropped_logins: 0,

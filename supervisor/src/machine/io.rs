@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use launch_runner_core::acquire::HostUpdate;
 use launch_runner_core::roster::Roster;
 use launch_runner_core::{Error, Remark};
 use strum::IntoStaticStr;
@@ -46,6 +47,8 @@ pub enum MachineInput {
         error: Error,
         was_killed: bool,
     },
+    /// What has become of a host that the backend creates.
+    HostUpdate(HostId, HostUpdate),
     /// Another instance wants to join. It is answered by `Admit`, `Reject` or `Postpone`.
     JoinRequest(JoinRequest),
     /// `--sync` has sent another piece to a host.

@@ -60,11 +60,9 @@ impl Machine {
         }
         let unreachable = |hint| Error::cluster("the host cannot be reached").hint(hint);
         match remark {
-            Remark::Queued | Remark::Granted => {
-                if let Phase::Gathering(gathering) = &mut self.phase {
-                    gathering.set_queued(remark == Remark::Queued, world);
-                }
-            }
+            Remark::Queued => self.on_queued(host, None),
+            Remark::QueuedFor { reason } => self.on_queued(host, Some(reason)),
+            Remark::Granted => self.on_granted(host),
             // A launcher that serves one host exits next, and its host is dealt with then.
             _ if host.is_some() => {}
             Remark::Cancelled => self.on_cancellation_notice(),

@@ -314,6 +314,7 @@ impl MemberMachine {
             MachineInput::Tick
             | MachineInput::SyncProgress
             | MachineInput::LauncherExited { .. }
+            | MachineInput::HostUpdate(..)
             | MachineInput::JoinRequest(_) => {}
         }
     }

@@ -18,6 +18,7 @@ mod losses;
 mod member;
 mod pool;
 mod progress;
+mod queue;
 mod recovery;
 mod relaunch;
 mod rules;
@@ -73,6 +74,8 @@ pub struct Machine {
     /// The instances whose requests to join have been postponed.
     postponed: BTreeSet<u64>,
     has_reported_dropped_logins: bool,
+    /// The reasons for waiting in a queue that have been shown since an attempt last started.
+    queue_reasons: BTreeSet<String>,
     time_limit: Option<Time>,
     /// When an elastic job next tries its lost hosts. `None` until it has done so once.
     reconnect_at: Option<Time>,
@@ -93,6 +96,7 @@ impl Machine {
             wants_status: false,
             postponed: BTreeSet::new(),
             has_reported_dropped_logins: false,
+            queue_reasons: BTreeSet::new(),
             time_limit: None,
             reconnect_at: None,
         }
@@ -175,6 +179,7 @@ impl Machine {
             (MachineInput::LauncherExited { hosts, error, was_killed }, _) => {
                 self.on_launcher_exit(hosts, &error, was_killed);
             }
+            (MachineInput::HostUpdate(host, update), _) => self.on_host_update(host, update),
             (MachineInput::JoinRequest(request), _) => self.on_join_request(request),
             (MachineInput::SyncProgress, Phase::Gathering(gathering)) => {
                 gathering.extend_deadline(world);
@@ -382,6 +387,7 @@ impl Machine {
                 Gathered::Hosts(_) if !world.fence.survivors.is_empty() => self.conclude(None),
                 Gathered::Hosts(hosts) => {
                     self.pass_fence();
+                    self.queue_reasons.clear();
                     let world = &mut self.world;
                     if self.attempts.is_empty() {
                         self.time_limit = world.rules.timeout.map(|limit| world.now + limit);

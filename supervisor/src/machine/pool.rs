@@ -29,6 +29,8 @@ pub struct Pool {
     pub(super) ready: usize,
     pub(super) ready_slots: u64,
     pub(super) starting: usize,
+    /// Those of the starting hosts that wait in a queue.
+    pub(super) queued: usize,
     pub(super) excluded: usize,
     /// How long the job's first agent took to connect.
     pub(super) first_login_time: Option<Time>,
@@ -129,11 +131,19 @@ impl Pool {
     /// The hosts that should have been ready by now.
     pub(super) fn overdue(&self, now: Time) -> Vec<HostId> {
         let mut starting = self.in_state(&[HostState::Starting]);
-        starting.retain(|&host| self[host].start_deadline <= now);
+        starting.retain(|&host| self[host].start_deadline <= now && !self[host].is_queued);
         starting
     }
 
+    /// Says whether that has changed anything.
+    pub(super) fn set_queued(&mut self, host: HostId, is_queued: bool) -> bool {
+        let was_queued = std::mem::replace(&mut self[host].is_queued, is_queued);
+        self.queued = self.queued + usize::from(is_queued) - usize::from(was_queued);
+        was_queued != is_queued
+    }
+
     pub(super) fn set_state(&mut self, host: HostId, state: HostState) {
+        self.set_queued(host, false);
         let slots = u64::from(self[host].slots);
         match std::mem::replace(&mut self[host].state, state) {
             HostState::Starting => self.starting -= 1,

@@ -26,7 +26,7 @@ impl World {
         hosts.retain(|&host| {
             let host = &self.pool[host];
             let limit = usual + usual / 2 * host.stuck_logins;
-            !host.is_fully_connected() && self.now - host.launched_at >= limit
+            !host.is_fully_connected() && !host.is_queued && self.now - host.launched_at >= limit
         });
         hosts
     }

@@ -117,6 +117,7 @@ impl World {
         identity: AgentIdentity,
     ) {
         let host = self.pool.host_of(agent);
+        self.leave_queue(host);
         self.pool[host].clock_ahead_ms = clock_ahead_ms;
         self.pool.connect(agent, hostname, self.now);
         self.identify(agent, identity);

@@ -84,6 +84,7 @@ fn config(scenario: &Scenario, member: Option<usize>) -> Arc<JobConfig> {
         agent_program: None,
         exit_code_file: None,
         is_survey: false,
+        acquisition: None,
     })
 }
 

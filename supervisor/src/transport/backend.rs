@@ -8,6 +8,7 @@ use launch_runner_core::{Command, Error, Invocation, Remark};
 
 use super::child::{Child, StdoutKind, Streams};
 use super::{AgentJob, EventSender};
+use crate::machine::MachineInput;
 use crate::model::HostId;
 use crate::os::OrLog;
 use crate::os::blocking::BlockingThread;
@@ -22,6 +23,14 @@ impl Backend {
     pub fn new(job: AgentJob) -> Self {
         let (starter, classifier) = Default::default();
         Self { job: Arc::new(job), starter, classifier }
+    }
+
+    /// Waits until `host` exists, if the backend creates its hosts.
+    pub async fn provide(&self, host: HostId, events: &EventSender) -> Result<(), Error> {
+        let Some(acquisition) = &self.job.acquisition else { return Ok(()) };
+        acquisition
+            .provide(host, |update| events.send(MachineInput::HostUpdate(host, update)))
+            .await
     }
 
     /// The commands that `build` gets from the runner.

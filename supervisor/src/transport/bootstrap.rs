@@ -8,8 +8,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use launch_runner_core::shell::{AGENT_SCRIPT, SH, quote};
-use launch_runner_core::{Error, Input, Invocation, Job, Mpi, Placement, Runner, Start};
+use launch_runner_core::{Error, Host, Input, Invocation, Job, Mpi, Placement, Runner, Start};
 
+use super::Acquisition;
 use crate::model::HostId;
 use crate::os::executable::Executable;
 use crate::os::{self, diagnostics};
@@ -25,6 +26,8 @@ pub struct AgentJob {
     pub runner: Arc<dyn Runner>,
     /// Its hosts, id, start and launcher arguments are used. What the ranks run travels as data.
     pub job: Job,
+    /// The hosts, if the backend creates them.
+    pub acquisition: Option<Arc<Acquisition>>,
     pub executable: Arc<Executable>,
     /// A command to run the agent inside of.
     pub wrap: Vec<OsString>,
@@ -70,8 +73,16 @@ impl AgentJob {
 
     fn placement(&self, hosts: &[HostId]) -> Placement {
         let listed = |host: &HostId| self.job.hosts().get(host.0).cloned();
-        match self.job.placement {
-            Placement::Anywhere { slots, .. } => {
+        match (&self.job.placement, &self.acquisition) {
+            (&Placement::Anywhere { slots, .. }, Some(acquisition)) => {
+                let created = |&host: &HostId| {
+                    let mut created = Host::named(acquisition.name(host)?);
+                    created.slots = slots;
+                    Some(created)
+                };
+                Placement::Hosts(hosts.iter().filter_map(created).collect())
+            }
+            (&Placement::Anywhere { slots, .. }, None) => {
                 Placement::Anywhere { nodes: hosts.len() as u32, slots }
             }
             _ => Placement::Hosts(hosts.iter().filter_map(listed).collect()),
@@ -177,7 +188,8 @@ impl AgentJob {
         let wrap = self.wrap.iter().map(quote).collect::<Vec<_>>().join(" ");
         let inside = quote(self.script_inside_wrapper());
         // If the wrapper died of a scheduler's SIGTERM, the scheduler would kill the ranks at once.
-        let shield = if self.runner.capabilities().scheduler_steps { "trap '' TERM; " } else { "" };
+        let is_signalled = self.runner.capabilities().with_implied().signals_processes;
+        let shield = if is_signalled { "trap '' TERM; " } else { "" };
         // An open file gets into a container that has no path to it, and arguments get into one that
         // clears the environment. Descriptor 9 may be MPI's own.
         format!(

@@ -55,10 +55,18 @@ impl Transport for DialBack {
         while self.tasks.try_join_next().is_some() {}
         let agents = hosts.iter().map(|host| host.agents.len()).sum();
         let listener = AgentListener::open(agents, events.clone())?;
-        let ids: Vec<_> = hosts.iter().map(|it| it.host).collect();
         let arguments = listener.arguments(&self.backend.job.head_addresses);
         let (backend, mut end_request) = (Arc::clone(&self.backend), self.end_request.subscribe());
         self.tasks.spawn(async move {
+            let hosts = tokio::select! {
+                biased;
+                _ = end_request.changed() => return,
+                provided = provide_all(&backend, hosts, &events) => provided,
+            };
+            if hosts.is_empty() {
+                return;
+            }
+            let ids: Vec<_> = hosts.iter().map(|it| it.host).collect();
             let invocation = tokio::select! {
                 biased;
                 _ = end_request.changed() => return,
@@ -89,6 +97,30 @@ impl Transport for DialBack {
         });
         while self.tasks.join_next().await.is_some() {}
     }
+}
+
+/// Waits for the hosts that the backend creates. Gives those of `hosts` that exist, and reports the
+/// others as lost.
+async fn provide_all(
+    backend: &Arc<Backend>,
+    mut hosts: Vec<HostAgents>,
+    events: &EventSender,
+) -> Vec<HostAgents> {
+    if backend.job.acquisition.is_none() {
+        return hosts;
+    }
+    let provide = |HostAgents { host, agents }| {
+        let (backend, events) = (Arc::clone(backend), events.clone());
+        async move {
+            let error = backend.provide(host, &events).await.err()?;
+            events.send(MachineInput::Disconnected { agent: agents[0], error });
+            Some(host)
+        }
+    };
+    let failed = hosts.iter().cloned().map(provide).collect::<JoinSet<_>>().join_all().await;
+    let failed: HashSet<_> = failed.into_iter().flatten().collect();
+    hosts.retain(|it| !failed.contains(&it.host));
+    hosts
 }
 
 /// One run of the backend.

@@ -3,6 +3,7 @@
 //! A transport only reports what happens to connections and launchers. The machine decides what
 //! that means.
 
+mod acquisition;
 mod backend;
 pub mod bootstrap;
 mod child;
@@ -19,6 +20,7 @@ use launch_runner_core::{Error, Runner, async_trait};
 use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
 
+pub use self::acquisition::Acquisition;
 pub use self::bootstrap::AgentJob;
 use self::dial_back::DialBack;
 use self::pipes::Pipes;

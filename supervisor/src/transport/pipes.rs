@@ -72,14 +72,19 @@ impl Transport for Pipes {
         os::raise_file_limit();
         while self.tasks.try_join_next().is_some() {}
         let ids = hosts.iter().map(|it| it.host).collect();
-        let commands = Arc::new(Commands { hosts: ids, invocation: OnceCell::new() });
+        let of_all = Commands::of(ids);
         for (index, HostAgents { host, agents }) in hosts.into_iter().enumerate() {
+            // Hosts that are being created become ready one by one, and none waits for another.
+            let (commands, index) = match self.shared.backend.job.acquisition {
+                Some(_) => (Commands::of(vec![host]), 0),
+                None => (Arc::clone(&of_all), index),
+            };
             let (request, end_request) = oneshot::channel();
             self.end_requests.insert(host, request);
             let shared = Arc::clone(&self.shared);
             let (events, was_dropped) = (events.clone(), Arc::default());
             let command = HostCommand { shared, events, host, agent: agents[0], was_dropped };
-            self.tasks.spawn(command.run(Arc::clone(&commands), index, end_request));
+            self.tasks.spawn(command.run(commands, index, end_request));
         }
         Ok(())
     }
@@ -101,6 +106,12 @@ struct Commands {
     hosts: Vec<HostId>,
     /// `None` if the runner has failed, which ends the job.
     invocation: OnceCell<Option<Invocation>>,
+}
+
+impl Commands {
+    fn of(hosts: Vec<HostId>) -> Arc<Self> {
+        Arc::new(Self { hosts, invocation: OnceCell::new() })
+    }
 }
 
 /// The command of one host.
@@ -177,13 +188,15 @@ impl HostCommand {
         self.report_ending(ending, status);
     }
 
-    /// Waits for a turn to log in, and starts the command. A failure has been reported.
+    /// Waits for the host and for a turn to log in, and starts the command. A failure has been reported.
     async fn start(
         &self,
         commands: &Commands,
         index: usize,
     ) -> Option<(Child, Streams, Option<SemaphorePermit<'_>>)> {
         let Shared { backend, logins, .. } = &*self.shared;
+        let provided = backend.provide(self.host, &self.events).await;
+        provided.map_err(|error| self.report_disconnected(error)).ok()?;
         let ask_runner = || async {
             let hosts = commands.hosts.clone();
             let invocation = backend.invocation(move |job| job.invocation(&hosts, &[])).await;

@@ -16,7 +16,7 @@ fn in_slurm(variables: &str, launcher_args: &[&str]) -> Grant {
     let caller = Caller::new("login", "/");
     let caller = pairs(variables).fold(caller, |caller, (name, value)| caller.with(name, value));
     let mut site = Site::new(&request, &caller, &Local, &Job::new("x", []));
-    site.capabilities.scheduler_steps = true;
+    site.makes_slurm_step = true;
     Grant::new(&request, &caller, &site)
 }
 

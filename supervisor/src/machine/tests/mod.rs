@@ -7,6 +7,7 @@ mod logins;
 mod member;
 mod progress;
 mod properties;
+mod queue;
 mod recovery;
 mod restart;
 mod scheduler;

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use launch_runner_core::acquire::HostUpdate;
 use launch_runner_core::{Error, Remark};
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
@@ -153,6 +154,14 @@ fn launcher_acts(it: &mut Simulation, agent: usize, choice: usize) {
             }
             it.input(MachineInput::JoinRequest(request));
         }
+        Supply::ByHost if choice >= 56 => {
+            let update = match choice % 3 {
+                0 => HostUpdate::Queued { reason: "no room".into() },
+                1 => HostUpdate::Ready { name: format!("n{host}"), address: None },
+                _ => HostUpdate::Stopped { name: "an earlier host".into(), reason: "gone".into() },
+            };
+            it.input(MachineInput::HostUpdate(it.host_of(agent), update));
+        }
         Supply::ByHost if it.connected.contains(&agent) => it.launcher_prints(Some(host), remark),
         Supply::ByHost => {}
         _ if choice >= 56 => it.launcher_exits(choice.is_multiple_of(2)),
@@ -173,6 +182,9 @@ fn check(rules: Rules, hosts: usize, steps: Vec<Step>) -> Result<Simulation, Tes
             // A job may stay in a queue for ever, so each one that was queued is let out once.
             it.events.clear();
             it.launcher_prints(None, Remark::Granted);
+            for host in 0..it.machine.pool().hosts().len() {
+                it.launcher_prints(Some(host), Remark::Granted);
+            }
         }
         it.succeed();
         it.pass(5 * SECOND);

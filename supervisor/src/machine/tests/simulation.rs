@@ -179,7 +179,7 @@ impl Simulation {
         }
     }
 
-    fn start_agents(&mut self, host: HostId) {
+    pub fn start_agents(&mut self, host: HostId) {
         if self.down.contains(&host.0) {
             return;
         }
@@ -207,7 +207,8 @@ impl Simulation {
         }
     }
 
-    fn close(&mut self, agent: usize) {
+    /// Ends an agent, and tells the machine nothing.
+    pub fn close(&mut self, agent: usize) {
         for set in [&mut self.connected, &mut self.not_told_to_stop, &mut self.running] {
             set.remove(&agent);
         }
