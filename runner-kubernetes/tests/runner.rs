@@ -1,0 +1,54 @@
+//! The command lines and manifests, and the conformance suite on a real cluster.
+
+use insta::assert_snapshot;
+use launch_fixtures::snapshot::{job_with, options};
+use launch_runner_kubernetes::*;
+
+/// A job of two pods that have not been created yet.
+fn unplaced(launcher_args: &[&str]) -> Job {
+    let mut job = job_with(launcher_args);
+    job.placement = Placement::Anywhere { nodes: 2, slots: Some(2) };
+    job
+}
+
+#[test]
+fn common_jobs() {
+    assert_snapshot!(launch_fixtures::snapshot::common_jobs(&Kubernetes::default()));
+}
+
+#[test]
+fn a_manifest() {
+    let job = unplaced(&["--image", "registry.example/train:1", "--gpus", "8"]);
+    assert_snapshot!(Kubernetes::default().manifests(&job).unwrap()[1]);
+}
+
+#[test]
+fn a_manifest_holds_nothing_of_what_the_job_runs() {
+    let plain = unplaced(&["--image=i"]);
+    let other = plain.clone().args(["--key", "secret"]).env("TOKEN", "secret").cwd("/secret");
+    let runner = Kubernetes::default();
+    assert_eq!(runner.manifests(&other), runner.manifests(&plain));
+}
+
+#[test]
+fn other_options_are_kubectls() {
+    let job = unplaced(&["-n", "ml", "--image=i", "--gpus", "amd.com/gpu=4", "--context=a b"]);
+    assert_snapshot!(options(&Kubernetes::default(), &job), @r#"
+    kubectl -n ml "--context=a b" exec -i job/launch-j1-0 -- /bin/sh -c
+    kubectl -n ml "--context=a b" exec -i job/launch-j1-1 -- /bin/sh -c
+    "#);
+}
+
+#[test]
+fn bad_arguments_are_refused() {
+    let cases: [&[&str]; 6] = [
+        &[],
+        &["--image", "--gpus", "8"],
+        &["--image=i", "--gpus=all"],
+        &["--image=i", "--namespace"],
+        &["--image=i", "delete"],
+        &["--image=i", "--token=abc"],
+    ];
+    let refusals = cases.map(|words| options(&Kubernetes::default(), &unplaced(words)));
+    assert_snapshot!(refusals.concat());
+}
