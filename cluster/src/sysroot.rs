@@ -8,7 +8,8 @@ use launch_runner_core::env::Environment;
 use crate::text::number;
 use crate::variables;
 
-/// The variable that names a folder to read `dev`, `proc` and `sys` from, in place of `/`.
+/// The variable that names a folder to read `dev`, `proc`, `sys` and `etc/hosts` from, in place of
+/// `/`.
 pub const SYSROOT: &str = "LAUNCH_SYSROOT";
 
 /// More CPUs than any kernel supports.

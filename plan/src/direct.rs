@@ -24,7 +24,7 @@ pub(crate) fn refuse_supervision(request: &Request) -> Result<(), Error> {
     let is_elastic = supervision.nodes.as_ref().is_some_and(|nodes| nodes.start() < nodes.end());
     let has_slot_filter = !(request.chosen_slots.is_empty() && request.excluded_slots.is_empty());
     let asked = [
-        (supervision.join.is_some(), "joining (--join, --node-rank, or as a task of srun)"),
+        (request.is_joining(), "joining (--join, --node-rank, or as a task of srun)"),
         (is_elastic, "--num-nodes MIN:MAX"),
         (request.spares > 0, "--spares"),
         (request.slots == Some(Slots::Accelerators), "--nproc-per-node gpu"),

@@ -44,6 +44,8 @@ pub struct Request {
     pub spares: u32,
     /// Ranks on each host, in place of the hosts' own counts.
     pub slots: Option<Slots>,
+    /// `--join auto`. [`resolve`](crate::resolve) turns it into the job's join settings.
+    pub(crate) join_auto: bool,
     /// Where several joined instances share a host, how many are on each. Otherwise empty.
     pub tasks_per_node: Vec<u32>,
     /// Each of those instances runs one rank, so hosts may differ in their number of ranks.
@@ -108,6 +110,14 @@ pub struct Request {
     pub diagnosis: Option<Arc<dyn Diagnosis>>,
     /// A command to run once the job is healthy.
     pub when_ready: Option<WhenReady>,
+}
+
+impl Request {
+    /// Whether this instance starts only its own host's ranks. With `--join auto` that holds even
+    /// before the platform is known, and if it has only one host.
+    pub(crate) fn is_joining(&self) -> bool {
+        self.join_auto || self.supervision.join.is_some()
+    }
 }
 
 /// `--include` and `--exclude`, kept until there are hosts to apply them to.

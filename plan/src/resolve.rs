@@ -83,6 +83,8 @@ pub fn resolve_among(
         request.warnings.push(format!("the ranks of {} run on this machine", host.name));
     }
 
+    request.warnings.extend(peers::warning_if_alone(&request, caller));
+
     let site = Site::new(&request, caller, &*runner, &job);
     let spec = Arc::new(JobSpec::new(&request, caller, site)?);
     request.supervision.warm_spares = request.warm;
@@ -119,7 +121,7 @@ fn find_hosts_and_runner(
     candidates: impl FnOnce() -> Vec<Arc<dyn Runner>>,
 ) -> Result<Arc<dyn Runner>, Error> {
     let named = request.launcher.as_deref().map(&find).transpose()?;
-    if request.supervision.join.is_some() {
+    if request.is_joining() {
         return match named {
             Some(runner) if !runner.capabilities().local_only => Err(Error::usage(format!(
                 "--launcher {} cannot be used in a joined job",

@@ -62,9 +62,14 @@ fn count(text: &str, max: u64, what: &str, expected: &str) -> Result<u32, String
         .ok_or_else(|| format!("over the limit of {max} {what}"))
 }
 
+/// Reads one number of hosts.
+pub(crate) fn host_count(text: &str, expected: &str) -> Result<u32, String> {
+    count(text, MAX_HOSTS as u64, "hosts", expected)
+}
+
 /// Reads a count of hosts: `N` or `MIN:MAX`.
 pub(crate) fn node_count(text: &str) -> Result<RangeInclusive<u32>, String> {
-    let one = |text| count(text, MAX_HOSTS as u64, "hosts", "N or MIN:MAX, each at least 1");
+    let one = |text| host_count(text, "N or MIN:MAX, each at least 1");
     let (min, max) = text.split_once(':').unwrap_or((text, text));
     let range = one(min)?..=one(max)?;
     if range.is_empty() { Err("MIN is above MAX".into()) } else { Ok(range) }

@@ -8,6 +8,7 @@ mod direct;
 mod environment;
 mod grants;
 mod habits;
+mod join_auto;
 mod on_cluster;
 mod placement;
 mod settings;

@@ -10,6 +10,7 @@ mod diagnostics;
 mod differing_hosts;
 mod hangs;
 mod hung_disk;
+mod indexed_job;
 mod jobs;
 mod joining;
 mod limits;

@@ -1,7 +1,9 @@
 //! Finds a job's hosts from the scheduler that started it, or from a command.
 
 mod command;
+pub mod flux;
 pub mod lws;
+pub mod pod;
 mod slurm;
 
 use std::fmt;

@@ -16,6 +16,7 @@ use launch_runner_core::supervision::Join;
 
 use super::headings::{BACKEND, HOSTS, NETWORK, PROGRAM};
 use super::job::JobOptions;
+use super::values::Head;
 use super::{mlx, values};
 use crate::slots::count;
 use crate::{Bind, Caller, Program, Request, direct, join};
@@ -43,9 +44,9 @@ pub struct RunOptions {
     #[arg(long, conflicts_with = "mpi", help_heading = BACKEND)]
     no_mpi: bool,
     /// Form one job with the other hosts that run this
-    #[arg(long, value_name = "HOST:PORT", value_parser = values::endpoint, help_heading = HOSTS)]
+    #[arg(long, value_name = "HOST:PORT|auto", value_parser = values::head, help_heading = HOSTS)]
     #[arg(conflicts_with_all = ["hosts", "hostfile", "discover"])]
-    join: Option<(String, u16)>,
+    join: Option<Head>,
     /// This host's place in such a job
     #[arg(long, value_name = "N", help_heading = HOSTS)]
     #[arg(alias = "machine-rank")]
@@ -92,6 +93,7 @@ impl RunOptions {
         let mut request = Request {
             direct: self.direct,
             mpi: self.mpi,
+            join_auto: self.join == Some(Head::Auto),
             master_addr: self.master_addr.clone(),
             master_port: self.master_port.filter(|port| *port != 0),
             store: self.store,
@@ -153,7 +155,11 @@ impl RunOptions {
         let mut join = join::new(caller);
         let first = request.hosts.first().map(|host| &host.name);
         match (&self.join, self.node_rank, self.master_addr.as_ref().or(first)) {
-            (Some((host, port)), ..) => {
+            (Some(Head::Auto), Some(_), _) => {
+                return Err(Error::usage("--node-rank cannot be used with --join auto")
+                    .hint("leave it out: the platform gives each host its place"));
+            }
+            (Some(Head::At(host, port)), ..) => {
                 join.host.clone_from(host);
                 join.port = *port;
             }
@@ -165,7 +171,7 @@ impl RunOptions {
                 return Err(Error::usage("--node-rank needs the address of the job's first host")
                     .hint("add --join HOST:PORT, or --master-addr and a fixed --master-port"));
             }
-            (None, None, _) => return Ok(None),
+            (None | Some(Head::Auto), None, _) => return Ok(None),
         }
         join.lend_port = self.join.is_none() || self.master_port == Some(join.port);
         join.node_rank = self.node_rank;

@@ -30,15 +30,27 @@ pub(crate) fn slots(text: &str) -> Result<Slots, String> {
     }
 }
 
-/// Reads `HOST:PORT`, where an IPv6 address is in brackets.
-pub fn endpoint(text: &str) -> Result<(String, u16), String> {
-    let expected = || "expected HOST:PORT, or [IPV6]:PORT".to_owned();
+/// Where the instances of a joined job meet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Head {
+    /// Where the platform's variables say.
+    Auto,
+    /// At this host and port.
+    At(String, u16),
+}
+
+/// Reads `auto` or `HOST:PORT`, where an IPv6 address is in brackets.
+pub(super) fn head(text: &str) -> Result<Head, String> {
+    if text.trim().eq_ignore_ascii_case("auto") {
+        return Ok(Head::Auto);
+    }
+    let expected = || "expected auto, HOST:PORT or [IPV6]:PORT".to_owned();
     let (host, port) = text.trim().rsplit_once(':').ok_or_else(expected)?;
     let port = port.parse().ok().filter(|port| *port != 0).ok_or_else(expected)?;
     if host.contains(':') && !host.starts_with('[') {
         return Err(expected());
     }
-    Ok((address(host)?, port))
+    Ok(Head::At(address(host)?, port))
 }
 
 /// Reads `ADDR:PORT`, or a bare port, which is on loopback. Port 0 is any free one.

@@ -1,10 +1,20 @@
-//! What Slurm's tasks and Kubeflow's pods have in common.
+//! What Slurm's tasks, Kubeflow's pods and the other platforms have in common.
 
 use std::ops::RangeInclusive;
 
 use launch_runner_core::Error;
 
 use crate::{Caller, Request};
+
+/// Where jobs share hosts, a head listens on one of these ports. They are below torchrun's ports
+/// and the kernel's ephemeral range.
+const FIRST_PORT: u64 = 20_000;
+const PORTS: u64 = 8_999;
+
+/// The head's port for the job whose id gives the number `key`.
+pub(super) fn derived_port(key: u64) -> u16 {
+    u16::try_from(FIRST_PORT + key % PORTS).unwrap_or(u16::MAX)
+}
 
 /// The value of a variable that must be a whole number if it is set.
 pub(super) fn number<T: std::str::FromStr>(
@@ -20,7 +30,7 @@ pub(super) fn number<T: std::str::FromStr>(
 }
 
 /// The range of sizes for a job that was started on `hosts` hosts. Hosts beyond the range are
-/// spares. `description` names the step or the PyTorchJob in errors.
+/// spares. `description` names the platform's job in errors.
 pub(super) fn job_size(
     request: &Request,
     hosts: u32,

@@ -4,6 +4,8 @@
 //! `WORLD_SIZE`. Newer ones add torchrun's `PET_*` variables, and their `WORLD_SIZE` counts
 //! processes. An elastic job has only `PET_*`.
 
+use std::ops::RangeInclusive;
+
 use launch_runner_core::Error;
 
 use super::common::{job_size, number};
@@ -53,10 +55,19 @@ pub(super) fn join(request: &mut Request, caller: &Caller) -> Result<(), Error> 
     Ok(())
 }
 
+/// Whether the caller has the variables of a PyTorchJob's pod, even if it is the only one.
+pub(super) fn is_pod(caller: &Caller) -> Result<bool, Error> {
+    Ok(Pod::of(caller)?.is_some() || node_count(caller) == Some(1..=1))
+}
+
+fn node_count(caller: &Caller) -> Option<RangeInclusive<u32>> {
+    values::node_count(caller.var("PET_NNODES")?).ok()
+}
+
 /// Refuses a job that has only Worker replicas and no elastic policy. The operator gives its pods
 /// the job's size, but no master address.
 fn refuse_to_run_alone(caller: &Caller) -> Result<(), Error> {
-    let nodes = caller.var("PET_NNODES").and_then(|nodes| values::node_count(nodes).ok());
+    let nodes = node_count(caller);
     if nodes.is_some_and(|nodes| *nodes.start() > 1) && caller.var_os(KUBERNETES_MARKER).is_some() {
         return Err(Error::usage("PET_NNODES is above 1, but no master address is set")
             .hint("give the job a Master replica, or add --join HOST:PORT and --num-nodes"));

@@ -4,7 +4,7 @@ use launch_cluster::{discover, hostlist};
 use launch_runner_core::supervision::Join;
 use launch_runner_core::{Error, Local, Runner};
 
-use super::common::{job_size, number};
+use super::common::{derived_port, job_size, number};
 use crate::{Caller, Request, Slots, backends};
 
 const DESCRIPTION: &str = "this srun step";
@@ -12,11 +12,6 @@ const DESCRIPTION: &str = "this srun step";
 /// Step ids from this one up belong to the batch script, the external step and the shell of
 /// `salloc`.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
-
-/// A step's head listens on one of these ports. They are below torchrun's ports and the kernel's
-/// ephemeral range.
-const FIRST_PORT: u64 = 20_000;
-const PORTS: u64 = 8_999;
 
 /// A step of several tasks, of which the caller is one.
 pub(super) struct Step {
@@ -155,8 +150,7 @@ impl Step {
         join.host = request.master_addr.clone().unwrap_or_else(|| self.first_node.clone());
         // Concurrent jobs and steps tend to have consecutive ids, which this maps to different
         // ports.
-        let offset = (u64::from(self.job) * 97 + u64::from(self.id)) % PORTS;
-        join.port = u16::try_from(FIRST_PORT + offset).unwrap_or(u16::MAX);
+        join.port = derived_port(u64::from(self.job) * 97 + u64::from(self.id));
         join.lend_port = request.master_port == Some(join.port);
         join.lead = Some(self.node_rank == 0);
         join.name = format!("Slurm step {}.{}", self.job, self.id);

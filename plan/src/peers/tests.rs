@@ -1,3 +1,5 @@
+mod auto;
+
 use launch_runner_core::Host;
 use launch_runner_core::supervision::Join;
 
@@ -9,12 +11,18 @@ const TASK: &str = "SLURM_JOB_ID=71 SLURM_STEP_ID=3 SLURM_STEP_NUM_TASKS=5 SLURM
     SLURM_LOCALID=1 SLURM_STEP_NODELIST=gpu[08-10] SLURM_STEP_TASKS_PER_NODE=2(x2),1";
 const POD: &str = "MASTER_ADDR=bert-master-0 MASTER_PORT=23456 RANK=2 WORLD_SIZE=3";
 
-fn detected(mut request: Request, variables: &[&str]) -> Result<Request, Error> {
-    let pairs = variables.iter().flat_map(|list| list.split_whitespace());
-    let caller = pairs
+/// A caller with these variables. `HOSTNAME` is also its host name.
+fn caller(variables: &[&str]) -> Caller {
+    let pairs = variables.iter().flat_map(|list| list.split(' '));
+    let mut caller = pairs
         .filter_map(|pair| pair.split_once('='))
         .fold(Caller::new("here", "/"), |caller, (name, value)| caller.with(name, value));
-    detect(&mut request, &caller).map(|()| request)
+    caller.hostname = caller.var("HOSTNAME").unwrap_or("here").to_owned();
+    caller
+}
+
+fn detected(mut request: Request, variables: &[&str]) -> Result<Request, Error> {
+    detect(&mut request, &caller(variables)).map(|()| request)
 }
 
 fn join(variables: &[&str]) -> Option<Join> {

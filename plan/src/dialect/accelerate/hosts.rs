@@ -29,7 +29,7 @@ pub(super) fn is_placed(request: &Request) -> bool {
     !request.hosts.is_empty()
         || request.launcher.is_some()
         || request.filters.flag().is_some()
-        || supervision.join.is_some()
+        || request.is_joining()
         || supervision.nodes.is_some()
 }
 
