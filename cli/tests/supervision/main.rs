@@ -13,6 +13,7 @@ mod hung_disk;
 mod indexed_job;
 mod jobs;
 mod joining;
+mod kubernetes;
 mod limits;
 mod no_mpi;
 mod output;
