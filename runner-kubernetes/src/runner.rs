@@ -138,9 +138,11 @@ impl Runner for Kubernetes {
         kubectl.check_right("delete", "jobs", asking.stdin(Stdio::null()).output())?;
         let selector = format!("--selector={JOB_LABEL}={id}");
         let delete = kubectl.command(&["delete", "jobs,pods", &selector]);
-        // A node that is down never confirms the end of its pod. Its agent has no lease any more.
+        // In the foreground, a Job also waits for a pod that its controller is just creating. A node
+        // that is down never confirms the end of its pod, so the second try does not ask for that.
         let script = format!(
-            "{delete} --grace-period=1 --timeout=10s >/dev/null 2>&1 || {delete} --force --wait=false"
+            "{delete} --cascade=foreground --grace-period=1 --timeout=10s >/dev/null 2>&1 || \
+             {delete} --force --timeout=10s"
         );
         Ok(Invocation::new([Command::new(shell::SH).args(["-c", &script])]))
     }

@@ -5,6 +5,7 @@ mod blame;
 mod cleanup;
 mod compound_faults;
 mod containers;
+mod created_hosts;
 mod device_release;
 mod diagnostics;
 mod differing_hosts;

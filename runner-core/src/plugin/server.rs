@@ -147,6 +147,20 @@ mod tests {
         assert_eq!(answers(&request.to_string()), [expected]);
     }
 
+    /// A runner that keeps its hosts has no `replace` of its own.
+    #[test]
+    fn updates_come_before_the_answer() {
+        let job = json!({"placement": {"anywhere": {"nodes": 2}}, "program": "true"});
+        let request =
+            json!({"protocol": 1, "call": "replace", "job": job, "number": 1, "previous": "vm1"});
+        let update = json!({"state": "ready", "name": "vm1", "address": null});
+        let expected = [
+            json!({"protocol": 1, "number": 1, "update": update}),
+            json!({"protocol": 1, "result": {}}),
+        ];
+        assert_eq!(answers(&request.to_string()), expected);
+    }
+
     #[test]
     fn a_bad_request_is_refused_and_the_next_is_served() {
         let answers = answers(concat!(
