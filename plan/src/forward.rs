@@ -1,5 +1,6 @@
 //! Which of the caller's variables the ranks get.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 
 use launch_cluster::devices::MASKS;
@@ -92,6 +93,22 @@ const HOST_SPECIFIC: &[&str] = &[
 /// These belong to one Slurm step on one node, such as the step's network credentials.
 const STEP_SPECIFIC: &[&str] = &["SLINGSHOT_*"];
 
+/// A scheduler sets these for each process that it starts, and many differ between hosts. So the
+/// caller's value is only for a host that has none.
+const SET_BY_SCHEDULER: &[&str] = &[
+    "PBS_*",
+    "NCPUS",
+    "LSB_*",
+    "LSF_*",
+    "LS_*",
+    "CUDA_VISIBLE_DEVICES_ORIG",
+    "SGE_*",
+    "QRSH_*",
+    "QUEUE",
+    "ARC",
+    "TMP",
+];
+
 /// The mask of AMD's OpenCL and HIP runtimes, which Slurm sets beside the others.
 const DEVICE_ORDINAL: &str = "GPU_DEVICE_ORDINAL";
 
@@ -174,6 +191,8 @@ const BACKEND_NEEDS: &[&str] = &[
 pub(crate) struct Forwarding {
     /// These are set on every host.
     pub sent: Vec<(String, OsString)>,
+    /// Those of `sent` that give way to a host's own value.
+    yielding: HashSet<String>,
     /// These are set only on the caller's own host, [`Site::granted_host`].
     pub sent_to_own_host: Vec<(String, OsString)>,
     /// These are hidden from the backend's command, which might copy them to the hosts.
@@ -191,6 +210,10 @@ impl Forwarding {
                 || (!site.capabilities.local_only && matches_any(BACKEND_NEEDS, name));
             match action(name, request, site) {
                 Action::Send => forwarding.sent.push((name.to_owned(), value.clone())),
+                Action::SendUnlessSet => {
+                    forwarding.sent.push((name.to_owned(), value.clone()));
+                    forwarding.yielding.insert(name.to_owned());
+                }
                 Action::SendToOwnHost => {
                     forwarding.sent_to_own_host.push((name.to_owned(), value.clone()));
                     forwarding.withheld.push(name.to_owned());
@@ -212,7 +235,11 @@ impl Forwarding {
         }
         let own = self.sent_to_own_host.iter().filter(|_| is_own_host);
         for (name, value) in self.sent.iter().chain(own) {
-            edits.set(name.clone(), value);
+            if self.yielding.contains(name) {
+                edits.fill(name.clone(), value);
+            } else {
+                edits.set(name.clone(), value);
+            }
         }
         edits
     }
@@ -220,6 +247,8 @@ impl Forwarding {
 
 enum Action {
     Send,
+    /// Send it, for the hosts that do not have it.
+    SendUnlessSet,
     /// Send it to the caller's own host only.
     SendToOwnHost,
     /// Do not send it, but let a rank inherit it.
@@ -288,7 +317,13 @@ fn action(name: &str, request: &Request, site: &Site) -> Action {
         (true, true) => matches_any(DIRECT, name),
         (true, false) => true,
     };
-    if allowed { Action::Send } else { Action::Withhold }
+    match allowed {
+        true if site.scheduler.is_some() && matches_any(SET_BY_SCHEDULER, name) => {
+            Action::SendUnlessSet
+        }
+        true => Action::Send,
+        false => Action::Withhold,
+    }
 }
 
 fn matches_any(patterns: &[impl AsRef<str>], name: &str) -> bool {
@@ -341,10 +376,8 @@ mod tests {
     #[test]
     fn the_manual_lists_every_pattern() {
         let manual = include_str!("../../docs/ranks.md");
-        for pattern in
-            [IDENTITY, HOST_SPECIFIC, STEP_SPECIFIC, SEARCH_PATHS, DIRECT, ESSENTIAL, BACKEND_NEEDS]
-                .concat()
-        {
+        let kept = [IDENTITY, HOST_SPECIFIC, STEP_SPECIFIC, SET_BY_SCHEDULER, SEARCH_PATHS];
+        for pattern in [&kept.concat(), DIRECT, ESSENTIAL, BACKEND_NEEDS].concat() {
             assert!(manual.contains(&format!("`{pattern}`")), "{pattern} is not in docs/ranks.md");
         }
     }
