@@ -34,5 +34,5 @@ fn what_would_move_ranks_is_refused() {
 #[test]
 #[ignore = "needs root and the test cluster"]
 fn conforms() {
-    conformance::on_backend(&IntelMpi, Backend::IntelMpi);
+    conformance::supervised_on_backend(&IntelMpi, Backend::IntelMpi);
 }

@@ -1,7 +1,10 @@
 //! The command lines and manifests, and the conformance suite on a real cluster.
 
 use insta::assert_snapshot;
+use launch_fixtures::conformance::{self, Suite};
+use launch_fixtures::run;
 use launch_fixtures::snapshot::{job_with, options};
+use launch_fixtures::testbed::Cluster;
 use launch_runner_kubernetes::*;
 
 /// A job of two pods that have not been created yet.
@@ -51,4 +54,30 @@ fn bad_arguments_are_refused() {
     ];
     let refusals = cases.map(|words| options(&Kubernetes::default(), &unplaced(words)));
     assert_snapshot!(refusals.concat());
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn conforms() {
+    let check = || {
+        let folder = std::env::current_dir().unwrap();
+        let pod = serde_json::json!({"apiVersion": "v1", "kind": "Pod", "spec": {
+            "containers": [{"name": "job", "volumeMounts": [{"name": "shared", "mountPath": folder}]}],
+            "volumes": [{"name": "shared", "hostPath": {"path": folder}}],
+        }});
+        let template = folder.join("pod.json");
+        std::fs::write(&template, pod.to_string()).unwrap();
+        let arguments = ["--image=localhost/job:1", "--template", template.to_str().unwrap()];
+        let runner = Kubernetes::default();
+        let ran = Suite::new(&runner).folder(folder).launcher_args(arguments).supervised().run();
+        assert!(ran.contains(&"released hosts") && ran.contains(&"lost connection"), "{ran:?}");
+    };
+    let Some(cluster) = conformance::from_login(|| Cluster::up(2).with_kubernetes(), check) else {
+        return;
+    };
+    // The last case has killed `launch`, so its pods are being deleted now. The cluster would delete
+    // them too, but only after a minute and a half.
+    let kubectl = |line: &str| run(cluster.on("login").arg("kubectl").args(line.split(' ')));
+    kubectl("wait --for=delete --timeout=45s jobs,pods --all");
+    assert_eq!(kubectl("get all --output=name").success().stdout, "service/kubernetes\n");
 }

@@ -62,5 +62,5 @@ fn what_would_move_ranks_or_hide_their_output_is_refused() {
 #[test]
 #[ignore = "needs root and the test cluster"]
 fn conforms() {
-    conformance::on_backend(&Mpich, Backend::Mpich);
+    conformance::supervised_on_backend(&Mpich, Backend::Mpich);
 }

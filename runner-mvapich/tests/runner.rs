@@ -22,5 +22,5 @@ fn the_users_variables_win_over_the_defaults() {
 #[test]
 #[ignore = "needs root and the test cluster"]
 fn conforms() {
-    conformance::on_backend(&Mvapich, Backend::Mvapich);
+    conformance::supervised_on_backend(&Mvapich, Backend::Mvapich);
 }

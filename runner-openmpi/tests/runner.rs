@@ -98,11 +98,11 @@ fn what_would_move_ranks_is_refused() {
 #[test]
 #[ignore = "needs root and the test cluster"]
 fn version_4_conforms() {
-    conformance::on_backend(&OpenMpi, Backend::OpenMpi4);
+    conformance::supervised_on_backend(&OpenMpi, Backend::OpenMpi4);
 }
 
 #[test]
 #[ignore = "needs root and the test cluster"]
 fn version_5_conforms() {
-    conformance::on_backend(&OpenMpi, Backend::OpenMpi5);
+    conformance::supervised_on_backend(&OpenMpi, Backend::OpenMpi5);
 }

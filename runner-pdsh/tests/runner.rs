@@ -55,5 +55,5 @@ fn the_host_that_ssh_could_not_reach_is_named() {
 #[test]
 #[ignore = "needs root and the test cluster"]
 fn conforms() {
-    conformance::on_backend(&Pdsh, Backend::Pdsh);
+    conformance::supervised_on_backend(&Pdsh, Backend::Pdsh);
 }

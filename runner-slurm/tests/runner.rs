@@ -281,11 +281,11 @@ fn its_messages_are_classified() {
 #[test]
 #[ignore = "needs root and the test cluster"]
 fn conforms() {
-    conformance::on_backend(&Slurm, Backend::Slurm);
+    conformance::supervised_on_backend(&Slurm, Backend::Slurm);
 }
 
 #[test]
 #[ignore = "needs root and the test cluster"]
 fn conforms_on_the_old_slurm() {
-    conformance::on_backend(&Slurm, Backend::SlurmOld);
+    conformance::supervised_on_backend(&Slurm, Backend::SlurmOld);
 }

@@ -34,5 +34,5 @@ fn a_word_that_ssh_would_take_for_the_host_is_refused() {
 #[test]
 #[ignore = "needs root and the test cluster"]
 fn conforms() {
-    conformance::on_backend(&Ssh, Backend::Ssh);
+    conformance::supervised_on_backend(&Ssh, Backend::Ssh);
 }

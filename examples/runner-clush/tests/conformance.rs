@@ -1,6 +1,9 @@
 //! The suite that every runner passes, on the real clush.
 
-use launch_fixtures::conformance;
+use std::path::Path;
+
+use launch_fixtures::conformance::{self, Suite};
+use launch_fixtures::testbed::Cluster;
 use launch_runner_clush::Clush;
 use launch_runner_core::plugin::Plugin;
 
@@ -13,5 +16,11 @@ fn conforms_as_a_library() {
 #[test]
 #[ignore = "needs root and the test cluster"]
 fn conforms_as_a_plugin() {
-    conformance::on_cluster(&Plugin::at("clush", env!("CARGO_BIN_EXE_launch-runner-clush")));
+    let file = Path::new(env!("CARGO_BIN_EXE_launch-runner-clush"));
+    let (plugin, cluster) = (Plugin::at("clush", file), Cluster::up(3));
+    Suite::new(&plugin)
+        .on_cluster(&cluster)
+        .first_on_path(file.parent().unwrap())
+        .supervised()
+        .run();
 }
