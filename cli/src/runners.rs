@@ -30,7 +30,10 @@ fn built_in() -> Vec<Arc<dyn Runner>> {
 /// The built-in backends that were added after plug-ins could exist. Each yields to a plug-in of its
 /// name, so that no user's backend is replaced by ours.
 fn yielding() -> Vec<Arc<dyn Runner>> {
-    vec![Arc::new(launch_runner_kubernetes::Kubernetes::default())]
+    vec![
+        Arc::new(launch_runner_exec::Exec),
+        Arc::new(launch_runner_kubernetes::Kubernetes::default()),
+    ]
 }
 
 /// Every backend, and whether it is a plug-in.

@@ -27,6 +27,8 @@ pub(crate) struct Masks {
     own_devices: Vec<String>,
     /// The scheduler, if only the hosts can tell whether the backend kept their masks.
     unverified: Option<Scheduler>,
+    /// The launcher arguments name a command that starts processes through the scheduler.
+    is_through_scheduler: bool,
 }
 
 impl Masks {
@@ -51,7 +53,10 @@ impl Masks {
             return masks;
         }
         let uses_ssh = request.ssh_port.is_some() || (can.ssh_port && !site.uses_mpirun());
-        if !uses_ssh && !request.direct {
+        masks.is_through_scheduler = request.launcher_args.iter().any(|word| {
+            word.rsplit('/').next().is_some_and(|name| remote_shells(scheduler).contains(&name))
+        });
+        if (!uses_ssh && !request.direct) || masks.is_through_scheduler {
             masks.unverified = Some(scheduler);
             return masks;
         }
@@ -80,7 +85,15 @@ impl Masks {
         let lost = hosts.iter().filter(|host| {
             site.granted_host != Some(host.listed_at) && reported(host.facts).next().is_none()
         });
-        lost_masks(scheduler, lost.map(|host| host.name))
+        let lost = lost.map(|host| host.name);
+        if !self.is_through_scheduler {
+            return lost_masks(scheduler, lost);
+        }
+        let hosts = Some(fold(lost)).filter(|hosts| !hosts.is_empty())?;
+        Some(format!(
+            "{scheduler} has set no device mask on {hosts}, so ranks there may use other jobs' \
+             devices unless a cgroup confines them; set the mask with --setup"
+        ))
     }
 }
 
@@ -163,11 +176,27 @@ fn first_outside<'a>(granted: &str, masks: impl IntoIterator<Item = &'a str>) ->
     named.find(|device| !matches!(*device, "" | "-1") && !granted.contains(device))
 }
 
+/// The commands that make a process on another host part of a job of `scheduler`.
+fn remote_shells(scheduler: Scheduler) -> &'static [&'static str] {
+    match scheduler {
+        Scheduler::Slurm => &["srun"],
+        Scheduler::Pbs => &["pbs_attach", "pbs_tmrsh"],
+        Scheduler::Lsf => &["blaunch"],
+        Scheduler::GridEngine => &["qrsh"],
+    }
+}
+
 fn lost_masks<'a>(scheduler: Scheduler, hosts: impl Iterator<Item = &'a str>) -> Option<String> {
     let hosts = Some(fold(hosts)).filter(|hosts| !hosts.is_empty())?;
     let advice = match scheduler {
-        Scheduler::Slurm => "use --launcher slurm".to_owned(),
-        _ => format!("use --launcher openmpi, with an Open MPI that is built for {scheduler}"),
+        Scheduler::Slurm => "use --launcher slurm",
+        // PBS's own remote shell carries no stdin, and attaching a login sets no variable.
+        Scheduler::Pbs => {
+            "use --launcher exec --launcher-args \"ssh {host} pbs_attach -j $PBS_JOBID\" where a \
+             cgroup confines the job, or else --launcher openmpi with an Open MPI that is built for PBS"
+        }
+        Scheduler::Lsf => "use --launcher exec --launcher-args 'blaunch {host}'",
+        Scheduler::GridEngine => "use --launcher exec --launcher-args 'qrsh -inherit {host}'",
     };
     Some(format!(
         "ranks that ssh starts on {hosts} do not get this {scheduler} job's device mask, \

@@ -1,6 +1,7 @@
 //! One job gives the same result on every real launcher.
 #![cfg(test)]
 
+mod exec;
 mod frameworks;
 mod jobs;
 mod logins;

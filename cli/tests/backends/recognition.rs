@@ -14,7 +14,9 @@ fn found(command: &mut Command) -> Vec<(String, String)> {
     let listing = run(command.args(["runners", "--json"])).success().stdout;
     let entries: Vec<Value> = serde_json::from_str(&listing).unwrap_or_default();
     let text = |entry: &Value, key| Some(entry[key].as_str()?.to_owned());
-    entries.iter().filter_map(|entry| text(entry, "name").zip(text(entry, "version"))).collect()
+    // It runs the user's command, so it is found everywhere.
+    let entries = entries.iter().filter(|entry| entry["name"] != "exec");
+    entries.filter_map(|entry| text(entry, "name").zip(text(entry, "version"))).collect()
 }
 
 fn with_only(folder: &Path) -> Command {

@@ -109,6 +109,37 @@ fn one_warning_names_the_hosts_whose_masks_ssh_loses() {
 }
 
 #[test]
+fn the_warning_gives_the_line_that_stays_under_the_scheduler() {
+    for (job, line) in [
+        ("PBS_JOBID=7", "\"ssh {host} pbs_attach -j $PBS_JOBID\""),
+        ("LSB_JOBID=7", "'blaunch {host}'"),
+        ("SGE_JOB_SPOOL_DIR=/spool", "'qrsh -inherit {host}'"),
+    ] {
+        let workdir = Workdir::new().with(&format!("{job} CUDA_VISIBLE_DEVICES=2,3"));
+        let advice = format!("--launcher exec --launcher-args {line}");
+        for mode in ["--dry-run --hosts a,b", "--dry-run --hosts a,b --direct"] {
+            workdir.launch(&format!("{mode} true")).success().says(&advice);
+            assert_eq!(workdir.launch(&format!("{mode} {advice} true")).success().stderr, "");
+        }
+    }
+}
+
+#[test]
+fn a_task_of_the_scheduler_keeps_its_own_variables() {
+    let job = "LSB_JOBID=7 LSB_BIND_CPU_LIST=0 LSB_ONLY_HERE=1 CUDA_VISIBLE_DEVICES=2,3";
+    let workdir = with_gpus(job);
+    // Like the real one, this copies its environment. It gives only the host `a` a mask.
+    let blaunch = "#!/bin/sh\n[ $1 != a ] || export CUDA_VISIBLE_DEVICES=1\nshift\n\
+                   unset LSB_ONLY_HERE; LSB_BIND_CPU_LIST=5 exec \"$@\"";
+    workdir.write("bin/blaunch", blaunch);
+    let options = "--launcher exec --launcher-args 'blaunch {host}' --master-addr 127.0.0.1";
+    let script = "echo $LSB_BIND_CPU_LIST $LSB_ONLY_HERE ${CUDA_VISIBLE_DEVICES-none}";
+    let outcome = workdir.launch(&format!("--prefix= {options} --hosts a:1,b:1 sh -c '{script}'"));
+    let outcome = outcome.success().says("LSF has set no device mask on b,");
+    assert_eq!(outcome.sorted_lines(), ["5 1 1", "5 1 none"]);
+}
+
+#[test]
 fn a_deployment_keeps_to_the_grant() {
     let file = |mask: &str| {
         format!(
