@@ -30,6 +30,14 @@ on_login() {
   (cd "$WORK" && timeout 120 "$ROOT/fixtures/testbed" on login "$@" </dev/null)
 }
 
+# Boots a cluster with Kubernetes, runs a function, and takes the cluster down, since it is never idle.
+on_kubernetes() (
+  trap '"$ROOT/fixtures/testbed" down' EXIT
+  "$ROOT/fixtures/testbed" up 1
+  "$ROOT/fixtures/testbed-kubernetes" up
+  "$@"
+)
+
 # expect CODE LINES COMMAND...: on the cluster, the command prints these lines in any order, and
 # exits with this code.
 expect() {
@@ -88,6 +96,18 @@ step_embed() {
   build_embedded
   expect 0 "$EXPECTED_RANKS" "$PWD/tool" node0 node1
 
+  embed exec launch-runner-exec
+  check_dependencies
+  build_embedded
+  expect 0 "$EXPECTED_RANKS" "$PWD/tool" node0 node1
+
+  embed kubernetes launch-runner-kubernetes
+  check_dependencies
+  cargo add -q tokio --features macros,rt
+  build_embedded
+  TESTBED_NAME=${TESTBED_NAME}k TESTBED_STATE=$WORK/kubernetes \
+    on_kubernetes expect 0 "$EXPECTED_RANKS" "$PWD/tool" --image localhost/job:1
+
   embed supervised launch-runner-ssh launch-supervisor
   cargo add -q tokio --features rt
   build_embedded
@@ -138,17 +158,19 @@ step_install() {
   run_installed "$WORK/cargo/bin/launch"
 }
 
-# The example of a new backend, against a launch that knows nothing of it.
+# The examples of new backends, against a launch that knows nothing of them.
 step_clush() {
-  local lines
+  local lines example
   install_from_git
-  cp Cargo.lock examples/runner-clush/
-  cd examples/runner-clush || exit
-  lines=$(cat src/*.rs | wc -l)
+  lines=$(cat examples/runner-clush/src/*.rs | wc -l)
   echo "the clush backend has $lines lines"
   ((lines < 150)) || die 'the docs promise under 150'
-  cargo clippy -q --all-targets -- -D warnings
-  LAUNCH=$WORK/cargo/bin/launch cargo test --test '*' -- --include-ignored
+  for example in simple clush; do
+    cd "$ROOT/examples/runner-$example" || exit
+    cp "$ROOT/Cargo.lock" .
+    cargo clippy -q --all-targets -- -D warnings
+    LAUNCH=$WORK/cargo/bin/launch cargo test --test '*' -- --include-ignored
+  done
 }
 
 # Unoptimised, since that shares the build of the install step. CI_PROFILE=release builds the wheel
