@@ -69,7 +69,8 @@ fn the_real_mpis_are_told_apart() {
         (Backend::Mvapich, "MVAPICH 4.1"),
     ] {
         let mut mpis = found(cluster.login(backend).arg(LAUNCH));
-        mpis.retain(|(runner, _)| !["local", "ssh", "pdsh", "slurm"].contains(&runner.as_str()));
+        let others = ["local", "ssh", "pdsh", "slurm", "kubernetes"];
+        mpis.retain(|(runner, _)| !others.contains(&runner.as_str()));
         let [(runner, version)] = &mpis[..] else { panic!("{backend:?} gave {mpis:?}") };
         assert!(runner == backend.launcher() && version.starts_with(name), "{mpis:?}");
 
