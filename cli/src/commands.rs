@@ -9,6 +9,7 @@ use launch_plan::options::{RunOptions, in_help_order, nearest, usage_error};
 use launch_plan::{Caller, Translation, dialect};
 use launch_runner_core::Error;
 
+use crate::submit::frozen;
 use crate::{
     caller, check, completions, configure, console, deploy, first_word, hosts, jobs, parse, run,
     runners, status,
@@ -183,6 +184,7 @@ pub fn dispatch(invoked_as: &OsStr, args: &[OsString]) -> Result<u8, Error> {
     if starts_with_program {
         first_word::check(first, &names(), parsed.has_settings, caller)?;
     }
+    frozen::note_arguments([vec![subcommand.name.into()], parsed.arguments].concat());
     (subcommand.run)(&parsed.matches, caller)
 }
 

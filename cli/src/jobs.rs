@@ -11,12 +11,17 @@ use launch_runner_core::{Error, escape};
 use launch_supervisor::Supervision;
 use launch_supervisor::jobs::{Record, Selection, State, Store};
 
-use crate::console;
+use crate::{console, runners};
 
 /// How many jobs that have ended are listed without `--all`.
 const RECENT: usize = 10;
 /// How long a command waits for a job before it says what for.
 const NOTICE_DELAY: Duration = Duration::from_secs(3);
+
+/// The records of the caller's jobs.
+pub fn store(caller: &Caller) -> Result<Store, Error> {
+    Ok(Store::of_user(&caller.env)?.with_backends(runners::find))
+}
 
 /// The arguments of `launch ps`.
 #[derive(clap::Args, Debug)]
@@ -31,18 +36,26 @@ pub struct PsArgs {
 
 /// Runs `launch ps`.
 pub fn ps(args: PsArgs, caller: &Caller) -> Result<u8, Error> {
-    let records =
-        Store::of_user(&caller.env)?.list().into_iter().map(|record| (record.state(), record));
+    let records = store(caller)?.list().into_iter().map(|record| (record.state(), record));
     let (mut over, mut jobs): (Vec<_>, Vec<_>) = records.partition(|(state, _)| state.is_over());
     over.sort_by_key(|(_, record)| Reverse(record.last_seen_ms()));
     jobs.extend(over.into_iter().take(if args.all { usize::MAX } else { RECENT }));
     // The record of a job that is starting may not have been written yet.
     let damaged = jobs.iter().filter(|(state, it)| it.is_damaged && *state != State::Starting);
     damaged.take(RECENT).for_each(|(_, record)| console::warn(record.damage()));
+    if let Some(error) = jobs.iter().find_map(|(_, record)| record.scheduler_error()) {
+        console::warn(format_args!(
+            "the states of some jobs may be out of date: {}",
+            error.message
+        ));
+    }
     if args.json {
         let described = jobs.iter().map(|(state, record)| {
             let mut value = serde_json::json!(record);
             value["state"] = serde_json::json!(state);
+            if let Some(id) = record.scheduler_job() {
+                value["scheduler_job"] = id.into();
+            }
             value
         });
         return console::print_json(format_args!(
@@ -155,7 +168,7 @@ pub struct JobArgs {
 impl JobArgs {
     /// The job's record.
     pub fn find(&self, caller: &Caller) -> Result<Record, Error> {
-        Store::of_user(&caller.env)?.find(&self.job)
+        store(caller)?.find(&self.job)
     }
 }
 
@@ -200,7 +213,7 @@ pub struct StopArgs {
 
 /// Runs `launch stop`. The jobs stop at the same time, and an error about one spares no other.
 pub fn stop(args: StopArgs, caller: &Caller) -> Result<u8, Error> {
-    let store = Store::of_user(&caller.env)?;
+    let store = store(caller)?;
     let (mut code, mut stopping) = (0, Vec::new());
     let mut fail = |error: Error| {
         console::error(&error);

@@ -18,6 +18,7 @@ mod run;
 mod runners;
 mod runtime;
 mod status;
+mod submit;
 mod supervise;
 
 use std::process::ExitCode;
@@ -32,7 +33,15 @@ fn main() -> ExitCode {
     let mut args = std::env::args_os();
     let invoked_as = args.next().unwrap_or_default();
     let args: Vec<_> = args.collect();
-    match launch_supervisor::init_log().and_then(|()| commands::dispatch(&invoked_as, &args)) {
+    launch_cluster::text::use_copies([]);
+    let run = |()| match args.as_slice() {
+        // SAFETY: no thread has been started yet.
+        [flag, path] if flag == submit::FLAG => unsafe {
+            submit::run_submitted(path, |job| commands::dispatch(&invoked_as, &job.arguments))
+        },
+        _ => commands::dispatch(&invoked_as, &args),
+    };
+    match launch_supervisor::init_log().and_then(run) {
         Ok(code) => ExitCode::from(code),
         Err(mut error) => {
             error.message = shortened(&error.message);

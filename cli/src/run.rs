@@ -6,6 +6,7 @@ use launch_plan::{Caller, DryRun, Request, Resolved};
 use launch_runner_core::{Error, Invocation, acquire};
 use launch_supervisor::Supervisor;
 
+use crate::submit::{self, frozen};
 use crate::{caller, console, direct, runners, runtime, supervise};
 
 /// Runs the job that `options` describe.
@@ -16,18 +17,28 @@ pub fn command(options: RunOptions, caller: &Caller) -> Result<u8, Error> {
 }
 
 /// Runs a job, or prints its plan, and gives the exit code.
-pub fn run(request: Request) -> Result<u8, Error> {
+pub fn run(mut request: Request) -> Result<u8, Error> {
+    if let Some(job) = frozen::current() {
+        job.adapt(&mut request);
+    }
     console::set_color(request.color);
-    if let Some(reason) = launch_plan::reason_to_skip(&request, caller::current()) {
+    if let Some(reason) =
+        launch_plan::reason_to_skip(&request, caller::current()).filter(|_| !request.submit)
+    {
         warn(&request, &[reason]);
         return Ok(0);
     }
-    let prepared = prepare(request)?;
+    let mut prepared = prepare(request)?;
+    submit::use_stored_files(&mut prepared, caller::current())?;
     warn(&prepared.request, &prepared.request.warnings);
+    if prepared.request.submit {
+        return submit::submit(&prepared);
+    }
     if prepared.request.dry_run {
         return print_plan(&prepared).map(|()| 0);
     }
-    let Resolved { runner, job, planner, request, .. } = prepared;
+    let Resolved { runner, job, planner, mut request, .. } = prepared;
+    supervise::choose_the_head(&mut request, caller::current());
     if !request.direct {
         return supervise::supervise(runner, job, planner, &request);
     }
@@ -44,10 +55,15 @@ fn print_plan(prepared: &Resolved) -> Result<(), Error> {
     let Resolved { runner, job, .. } = prepared;
     let manifests =
         if acquire::is_needed(&**runner, job) { runner.manifests(job)? } else { Vec::new() };
+    print_dry_run(&DryRun::new(prepared, &invocation).manifests(manifests), &prepared.request)
+}
+
+/// Prints a plan, and then its warnings.
+pub fn print_dry_run(dry_run: &DryRun<'_>, request: &Request) -> Result<(), Error> {
     console::stream(|out| {
-        let warnings = DryRun::new(prepared, &invocation).manifests(manifests).write(out)?;
+        let warnings = dry_run.write(out)?;
         out.flush()?;
-        warn(&prepared.request, &warnings);
+        warn(request, &warnings);
         Ok(())
     })
 }

@@ -150,6 +150,7 @@ fn abilities(entry: &Entry) -> Option<String> {
         (can.local_only, "this machine only"),
         (can.chooses_hosts && !can.creates_hosts, "chooses hosts"),
         (can.creates_hosts, "creates hosts"),
+        (can.submits, "--submit"),
         (can.mpi == Mpi::Always, "MPI"),
         (can.mpi == Mpi::OnRequest, "--mpi"),
         (can.ssh_port, "--ssh-port"),

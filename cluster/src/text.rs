@@ -1,8 +1,10 @@
 //! Reads a user's file, however an editor saved it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use launch_runner_core::Error;
 use launch_runner_core::limits::MAX_FILE_BYTES;
@@ -35,8 +37,33 @@ pub(crate) fn decode_lossy(bytes: Vec<u8>) -> Result<String, Error> {
 }
 
 pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>, Error> {
+    if let Some(copy) = kept().as_ref().and_then(|copies| copies.get(path)) {
+        return Ok(copy.clone());
+    }
     let file = File::open(path).map_err(|error| unreadable(&error));
-    file.and_then(read_limited).map_err(|error| error.at(path.display()))
+    let bytes = file.and_then(read_limited).map_err(|error| error.at(path.display()))?;
+    if let Some(copies) = &mut *kept() {
+        copies.insert(path.to_owned(), bytes.clone());
+    }
+    Ok(bytes)
+}
+
+fn kept() -> MutexGuard<'static, Option<BTreeMap<PathBuf, Vec<u8>>>> {
+    static COPIES: Mutex<Option<BTreeMap<PathBuf, Vec<u8>>>> = Mutex::new(None);
+    COPIES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// From now on this process reads each file once, and takes `copies` in place of those files. A
+/// submitted job thus reads what its submitter has read.
+#[doc(hidden)] // For the `launch` command alone.
+pub fn use_copies(copies: impl IntoIterator<Item = (PathBuf, Vec<u8>)>) {
+    kept().get_or_insert_default().extend(copies);
+}
+
+/// The files that have been read since [`use_copies`].
+#[doc(hidden)] // For the `launch` command alone.
+pub fn copies() -> BTreeMap<PathBuf, Vec<u8>> {
+    kept().clone().unwrap_or_default()
 }
 
 pub(crate) fn read_limited(source: impl Read) -> Result<Vec<u8>, Error> {

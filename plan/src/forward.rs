@@ -326,6 +326,17 @@ fn action(name: &str, request: &Request, site: &Site) -> Action {
     }
 }
 
+/// Whether a variable means the same in another login on another host.
+pub(crate) fn is_portable(name: &str, in_image: bool) -> bool {
+    let is_bound = rank::VARIABLES.contains(&name)
+        || setting_names::is_setting(name)
+        || MASKS.contains(&name)
+        || name == DEVICE_ORDINAL
+        || [IDENTITY, HOST_SPECIFIC, STEP_SPECIFIC].iter().any(|list| matches_any(list, name))
+        || in_image && matches_any(SEARCH_PATHS, name);
+    !is_bound || name == NOT_IDENTITY || name.starts_with("PMIX_MCA_")
+}
+
 fn matches_any(patterns: &[impl AsRef<str>], name: &str) -> bool {
     patterns.iter().any(|pattern| matches(pattern.as_ref().as_bytes(), name.as_bytes()))
 }

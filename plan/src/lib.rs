@@ -63,6 +63,7 @@ mod setting_names;
 mod site;
 mod slots;
 mod spec;
+mod submission;
 #[cfg(test)]
 mod testing;
 mod torchelastic;
@@ -92,5 +93,7 @@ pub mod settings;
 pub use caller::Caller;
 pub use dry_run::DryRun;
 pub use peers::reason_to_skip;
-pub use request::{Bind, Diagnosis, Program, Request, Slots, Translation, WhenReady};
+pub use request::{
+    Bind, CheckpointSignal, Diagnosis, Program, Request, Slots, Translation, WhenReady,
+};
 pub use resolve::{Resolved, resolve, resolve_among};

@@ -94,6 +94,12 @@ pub struct Request {
     pub on_event: Option<OsString>,
     /// Return once the ranks have started.
     pub detach: bool,
+    /// Hand the whole job to the backend's scheduler, and return.
+    pub submit: bool,
+    /// How often the job may go on in a new allocation.
+    pub requeue: u32,
+    /// The signal that the ranks get ahead of the allocation's time limit, and how long before it.
+    pub checkpoint_signal: Option<(CheckpointSignal, Duration)>,
     /// A name to find the job by.
     pub name: Option<String>,
     /// Below zero is quiet, above it verbose.
@@ -203,6 +209,18 @@ pub enum Slots {
     Accelerators,
     /// One for each CPU.
     Cpus,
+}
+
+/// A signal that tells the ranks to save.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CheckpointSignal {
+    /// SIGTERM.
+    Term,
+    /// SIGUSR1.
+    Usr1,
+    /// SIGUSR2.
+    Usr2,
 }
 
 /// How ranks are bound to CPUs.

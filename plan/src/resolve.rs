@@ -9,7 +9,7 @@ use launch_runner_core::{Error, Job, Mpi, Runner};
 
 use crate::site::{Site, is_here};
 use crate::spec::{DRY_RUN_JOB_ID, JobSpec};
-use crate::{Caller, Request, backends, direct, nested, peers, placement, planner};
+use crate::{Caller, Request, backends, direct, nested, peers, placement, planner, submission};
 
 /// A request with its backend chosen and its hosts known.
 #[non_exhaustive]
@@ -48,9 +48,15 @@ pub fn resolve_among(
     candidates: impl FnOnce() -> Vec<Arc<dyn Runner>>,
 ) -> Result<Resolved, Error> {
     nested::refuse(&request)?;
-    peers::detect(&mut request, caller)?;
+    // A submitted job has nothing to do with the step or the allocation that its caller is in.
+    if !request.submit {
+        peers::detect(&mut request, caller)?;
+    }
     let names_no_hosts = request.hosts.is_empty() && request.filters.flag().is_none();
     let runner = find_hosts_and_runner(&mut request, caller, find, candidates)?;
+    if request.submit {
+        submission::check(&request, &*runner)?;
+    }
     if names_no_hosts {
         placement::share_allocation(&mut request, &*runner);
     }
@@ -121,7 +127,7 @@ fn find_hosts_and_runner(
     candidates: impl FnOnce() -> Vec<Arc<dyn Runner>>,
 ) -> Result<Arc<dyn Runner>, Error> {
     let named = request.launcher.as_deref().map(&find).transpose()?;
-    if request.is_joining() {
+    if request.is_joining() && !request.submit {
         return match named {
             Some(runner) if !runner.capabilities().local_only => Err(Error::usage(format!(
                 "--launcher {} cannot be used in a joined job",
@@ -135,7 +141,7 @@ fn find_hosts_and_runner(
         Some(runner) => runner.capabilities().local_only,
         None if request.hosts.is_empty() => {
             let nodes = request.supervision.nodes.as_ref().map_or(1, |nodes| *nodes.end());
-            nodes == 1 && !request.mpi && peers::is_placed(caller)?
+            nodes == 1 && !request.mpi && !request.submit && peers::is_placed(caller)?
         }
         None => request.hosts.iter().all(|h| is_loopback(&h.name)),
     };
@@ -147,7 +153,8 @@ fn find_hosts_and_runner(
         named => named,
     };
     let creates_hosts = chosen.as_ref().is_some_and(|runner| runner.capabilities().creates_hosts);
-    if let Some(source) = Source::detect(&caller.env).filter(|_| !stays_local && !creates_hosts) {
+    let has_own_hosts = stays_local || creates_hosts || request.submit;
+    if let Some(source) = Source::detect(&caller.env).filter(|_| !has_own_hosts) {
         placement::discover(request, &source, caller)?;
     }
     if !request.hosts.is_empty() {

@@ -8,6 +8,7 @@ pub(crate) const PREFIX: &str = "LAUNCH_";
 /// The long options of `launch run`, sorted.
 pub(crate) const OPTIONS: &[&str] = &[
     "bind",
+    "checkpoint-signal",
     "color",
     "config",
     "cwd",
@@ -53,6 +54,7 @@ pub(crate) const OPTIONS: &[&str] = &[
     "progress",
     "python",
     "quiet",
+    "requeue",
     "restart-backoff",
     "setup",
     "show",
@@ -61,6 +63,7 @@ pub(crate) const OPTIONS: &[&str] = &[
     "start-timeout",
     "stdin",
     "store",
+    "submit",
     "sync",
     "timeout",
     "verbose",

@@ -22,6 +22,7 @@
 //! |-|-|
 //! | Write a backend | [`Runner`] and [`Script`], with [`options`], [`redundant`], [`probe`], [`ssh`] and [`mpi`] |
 //! | Have it create its own hosts | [`acquire`] |
+//! | Let it take whole jobs, as a scheduler does | [`submit`] |
 //! | Make it an executable that an installed `launch` finds | [`plugin`] |
 //! | Decide what each host of a supervised job runs | [`roster::Planner`], with [`facts`] and [`process`] |
 
@@ -49,6 +50,7 @@ mod script;
 mod setters;
 pub mod shell;
 pub mod ssh;
+pub mod submit;
 pub mod supervision;
 pub mod task;
 mod validate;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use crate::acquire::{self, Updates};
 use crate::env::Environment;
 use crate::setters::setters;
+use crate::submit::{self, CurrentJob, JobState, SchedulerJob, Submission, SubmissionPlan};
 use crate::task::TaskVariable;
 use crate::{Error, Invocation, Job};
 
@@ -94,6 +95,43 @@ pub trait Runner: Send + Sync {
     fn manifests(&self, _job: &Job) -> Result<Vec<String>, Error> {
         Ok(Vec::new())
     }
+
+    /// What [`submit`](Self::submit) would do. It refuses what cannot be submitted, and contacts no
+    /// scheduler. See [`submit`](mod@submit).
+    fn plan_submission(&self, _submission: &Submission) -> Result<SubmissionPlan, Error> {
+        Err(submit::unsupported(self.name()))
+    }
+
+    /// Hands a job to the scheduler, and returns as soon as that has accepted it.
+    fn submit(&self, _submission: &Submission) -> Result<SchedulerJob, Error> {
+        Err(submit::unsupported(self.name()))
+    }
+
+    /// The scheduler's job that a process with this environment runs in. It contacts no scheduler.
+    fn current_job(&self, _environment: &Environment) -> Option<CurrentJob> {
+        None
+    }
+
+    /// The state of each of `jobs`, in order, with as few requests as the scheduler allows.
+    ///
+    /// The caller deletes the files of a job that has ended. So if in doubt, give an error.
+    fn job_states(&self, _jobs: &[SchedulerJob]) -> Result<Vec<JobState>, Error> {
+        Err(submit::unsupported(self.name()))
+    }
+
+    /// Ends `job` for good, whether it is queued or runs. One that has ended already is no error.
+    fn cancel(&self, _job: &SchedulerJob) -> Result<(), Error> {
+        Err(submit::unsupported(self.name()))
+    }
+
+    /// Ends the allocation of `job`, and queues the job again under the same id.
+    ///
+    /// It must leave alone a job that is not running, since that may have been cancelled or requeued
+    /// a moment ago. The exception is `is_ending`: the caller has seen the scheduler end the
+    /// allocation for a [`Cause`](submit::Cause) after which the job is to go on.
+    fn requeue(&self, _job: &SchedulerJob, _is_ending: bool) -> Result<(), Error> {
+        Err(submit::unsupported(self.name()))
+    }
 }
 
 /// Whether a launcher can be used here.
@@ -146,6 +184,10 @@ pub struct Capabilities {
     pub signals_processes: bool,
     /// A scheduler decides which devices its processes may use, and sets their masks.
     pub grants_devices: bool,
+    /// It can hand a whole job to its scheduler: see [`submit`](mod@submit).
+    pub submits: bool,
+    /// Such a job can go on in a new allocation, through [`Runner::requeue`].
+    pub requeues: bool,
 }
 
 impl Capabilities {
@@ -174,6 +216,8 @@ setters!(Capabilities {
     allocates_together: bool,
     signals_processes: bool,
     grants_devices: bool,
+    submits: bool,
+    requeues: bool,
 });
 
 /// What becomes of a command's stdin in a [`Start::PerHost`](crate::Start::PerHost) job.

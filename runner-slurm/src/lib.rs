@@ -15,15 +15,19 @@
 
 mod allocation;
 mod arguments;
+mod batch;
 mod container;
 mod input;
 mod messages;
 mod nodelist;
 mod pmi;
 mod query;
+mod queue;
 mod resources;
 mod runner;
+mod script;
 mod tasks;
+mod time;
 mod tres;
 mod variables;
 

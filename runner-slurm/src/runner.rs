@@ -5,11 +5,12 @@ use launch_runner_core::prelude::*;
 use launch_runner_core::redundant::{
     self, Redundant, is_host_count, is_rank_count, is_ranks_per_host, round_robin_keeps_order,
 };
+use launch_runner_core::submit::{CurrentJob, JobState, SchedulerJob, Submission, SubmissionPlan};
 use launch_runner_core::task::TaskVariable;
 use launch_runner_core::{Script, async_trait, options, probe, shell};
 
 use crate::resources::Resources;
-use crate::{allocation, container, input, messages, pmi, tasks, variables};
+use crate::{allocation, batch, container, input, messages, pmi, queue, tasks, variables};
 
 const PLACEMENT_OPTIONS: &[&str] = &[
     "-n",
@@ -123,6 +124,8 @@ impl Runner for Slurm {
             .scheduler_steps(true)
             .input(Input::Broadcast)
             .mpi(Mpi::OnRequest)
+            .submits(true)
+            .requeues(true)
             .with_implied()
     }
 
@@ -144,6 +147,40 @@ impl Runner for Slurm {
 
     fn task_variables(&self) -> Vec<TaskVariable> {
         variables::of_task()
+    }
+
+    fn plan_submission(&self, submission: &Submission) -> Result<SubmissionPlan, Error> {
+        batch::plan(&self.checked(submission)?)
+    }
+
+    fn submit(&self, submission: &Submission) -> Result<SchedulerJob, Error> {
+        batch::submit(&self.checked(submission)?)
+    }
+
+    fn current_job(&self, environment: &Environment) -> Option<CurrentJob> {
+        queue::current(environment)
+    }
+
+    fn job_states(&self, jobs: &[SchedulerJob]) -> Result<Vec<JobState>, Error> {
+        queue::states(jobs)
+    }
+
+    fn cancel(&self, job: &SchedulerJob) -> Result<(), Error> {
+        queue::cancel(job)
+    }
+
+    fn requeue(&self, job: &SchedulerJob, is_ending: bool) -> Result<(), Error> {
+        queue::requeue(job, is_ending)
+    }
+}
+
+impl Slurm {
+    /// `submission` without the launcher arguments that only repeat its placement.
+    fn checked(&self, submission: &Submission) -> Result<Submission, Error> {
+        self.validate_args(&submission.job)?;
+        let mut checked = submission.clone();
+        checked.job = redundant::removed(&submission.job, REDUNDANT);
+        Ok(checked)
     }
 }
 

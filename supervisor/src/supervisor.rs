@@ -12,15 +12,16 @@ use launch_runner_core::{Availability, Error, Host, Invocation, Job, Placement, 
 
 use crate::head::{
     self, Console, Control, Inbox, JobConfig, LaunchedAgents, Subscriber, Subscribers, SyncFolder,
-    signals, unless_stopped,
+    WithScheduler, signals, unless_stopped,
 };
+use crate::jobs::{Entry, Store};
 use crate::machine::{FOREVER, Machine, Pool};
 use crate::model::{Event, Outcome, Report};
 use crate::os::blocking::BlockingThread;
 use crate::output::logs::Logs;
 use crate::planner::DefaultPlanner;
 use crate::transport::Acquisition;
-use crate::{agent, join, os, transport};
+use crate::{agent, join, transport};
 
 /// Each host of a job in order, with what it knows about itself or why it could not say.
 pub type Survey = Vec<(Host, Result<HostFacts, Error>)>;
@@ -51,12 +52,14 @@ impl Supervisor {
     pub fn new(runner: Arc<dyn Runner>, job: Job) -> Self {
         let config = JobConfig {
             runner,
-            id: job.id.clone().unwrap_or_else(|| format!("{:08x}", os::random() >> 32)),
+            id: job.id.clone().unwrap_or_else(Store::new_id),
             planner: Arc::new(DefaultPlanner(job.clone())),
             job,
             settings: Supervision::default(),
             agent_program: None,
             exit_code_file: None,
+            allocation: None,
+            log_folder: None,
             is_survey: false,
             acquisition: None,
         };
@@ -129,6 +132,15 @@ impl Supervisor {
         self
     }
 
+    /// Goes on from the earlier allocations of the job that has `entry`, if it is in an allocation.
+    #[doc(hidden)] // For the `launch` command alone.
+    #[must_use]
+    pub fn resume(mut self, entry: &Entry) -> Self {
+        self.config.allocation = entry.allocation();
+        self.config.log_folder = entry.logs();
+        self
+    }
+
     /// Sends the ranks' output as [`Event::Output`], and not to stdout and stderr.
     #[must_use]
     pub fn capture_output(mut self) -> Self {
@@ -193,13 +205,19 @@ impl Supervisor {
         };
         let observer = Arc::new(Mutex::new(Some(observer)));
         let console = Console::start(logs, captures_output, take_on_first_call(&observer), control);
-        let id = config.id.clone();
+        let (id, allocation) = (config.id.clone(), config.allocation.clone());
         let result = match log_error {
+            _ if allocation.as_ref().is_some_and(|it| it.handover().is_over()) => {
+                Ok((Report::new(&id, Vec::new()), Vec::new()))
+            }
             Some(error) => Err(error),
             None => run_job(config, &mut inbox, &console).await,
         };
-        let (report, survey) =
+        let (mut report, survey) =
             result.unwrap_or_else(|error| (Report::from_error(&id, error), Vec::new()));
+        if let Some(allocation) = allocation {
+            report = allocation.settle(report).await;
+        }
         tracing::info!(report.exit_code, "the job has ended");
         subscribers.finish(&report).await;
         console.finish(&report, &mut inbox).await;
@@ -224,6 +242,10 @@ fn take_on_first_call(slot: &Arc<Mutex<Option<Subscriber>>>) -> Subscriber {
 }
 
 async fn create_logs(config: &JobConfig, inbox: &mut Inbox) -> Result<Option<Logs>, Error> {
+    if let Some(folder) = config.log_folder.clone() {
+        let thread = BlockingThread::default();
+        return unless_stopped(inbox, None, thread.call(|| Ok(Logs::reopen(folder)))).await;
+    }
     let Some(parent) = config.settings.log_dir.clone() else { return Ok(None) };
     let (thread, id) = (BlockingThread::default(), config.id.clone());
     unless_stopped(inbox, None, thread.call(move || Logs::create(&parent, &id))).await
@@ -343,6 +365,7 @@ async fn run_head(
     let config = Arc::new(config);
     let mut machine = config.machine(config.pool());
     let mut agents = launched_agents(&config, machine.pool(), console)?.syncing(sync);
+    let mut agents = WithScheduler::new(&mut agents, config.allocation.clone());
     let report = head::run(&mut machine, &mut agents, inbox).await;
     Ok((report, if config.is_survey { survey_of(&machine, &config.job) } else { Vec::new() }))
 }

@@ -55,14 +55,18 @@ fn headline(status: &Status, now_ms: i64) -> String {
     let state = match (status.state, status.exit_code, status.details.phase.as_deref()) {
         (_, Some(code), _) => format!("exited {code} after {age}"),
         (State::Lost, ..) => "is lost: its head was killed, or has stopped responding".to_owned(),
-        (State::Queued, ..) => format!("is queued, and began {age} ago"),
+        (State::Queued, ..) => {
+            let reason = status.queue_reason.as_ref().map(|reason| format!(" ({reason})"));
+            format!("is queued{}, and began {age} ago", reason.unwrap_or_default())
+        }
         (_, _, Some("stopping")) => format!("is stopping its ranks, and began {age} ago"),
         (State::Starting, ..) | (_, _, Some("starting")) => {
             format!("is starting its ranks, and began {age} ago")
         }
         _ => format!("has been running for {age}"),
     };
-    format!("job {}{name} {state}", status.id)
+    let known_as = status.scheduler_job.as_ref().map(|id| format!("; the scheduler's job is {id}"));
+    format!("job {}{name} {state}{}", status.id, known_as.unwrap_or_default())
 }
 
 fn attempts(all: &[AttemptStatus], status: &Status, now_ms: i64, width: usize) -> Vec<String> {

@@ -1,4 +1,5 @@
-//! `--on-event`: a shell command that the head runs at each start, failure, restart and end.
+//! `--on-event`: a shell command that the head runs at each start, failure, restart, requeue
+//! and end.
 //!
 //! The command has a process group and an output file of its own. So it outlives Ctrl-C and the
 //! head, and a reader of the job's output does not wait for it.
@@ -107,6 +108,11 @@ impl Source {
                 let text = format!("restarting: {}", attempt.headline());
                 self.send("restart", text, Some(AttemptStatus::ended(attempt)), None);
             }
+            Event::Requeued(attempt) => self.on_requeue(attempt),
+            Event::Ended { report, .. } if report.requeued => {
+                report.attempts.last().inspect(|attempt| self.on_requeue(attempt));
+                self.queue = None;
+            }
             Event::Ended { report, .. } => {
                 let (last, code) = (report.attempts.last(), report.exit_code);
                 last.inspect(|attempt| self.on_attempt_ended(attempt));
@@ -117,6 +123,12 @@ impl Source {
             }
             _ => {}
         }
+    }
+
+    fn on_requeue(&mut self, attempt: &Attempt) {
+        self.on_attempt_ended(attempt);
+        let text = format!("requeued: {}", attempt.headline());
+        self.send("requeue", text, Some(AttemptStatus::ended(attempt)), None);
     }
 
     fn on_attempt_ended(&mut self, attempt: &Attempt) {

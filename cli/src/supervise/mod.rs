@@ -1,10 +1,12 @@
 //! Runs a job under the supervisor.
 
+mod allocation;
 mod hook;
 mod metrics;
 mod reporter;
 mod when_ready;
 
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -12,12 +14,15 @@ use std::time::Duration;
 use launch_plan::{Caller, Program, Request};
 use launch_runner_core::roster::Planner;
 use launch_runner_core::{Error, Job, Runner};
-use launch_supervisor::jobs::{self, Detached, Store, Terminal};
+use launch_supervisor::jobs::{self, Detached, Terminal, Terms};
 use launch_supervisor::{Event, Report, Supervision, Supervisor};
 
+pub use self::allocation::choose_the_head;
 use self::hook::Hooks;
 pub use self::reporter::{Reporter, print_report};
 use self::when_ready::WhenReady;
+use crate::jobs::store;
+use crate::submit::frozen;
 use crate::{caller, console, runtime};
 
 /// How long a stopped job waits to print its report, where stderr may be blocked like stdout.
@@ -26,17 +31,22 @@ const STDERR_TIMEOUT: Duration = Duration::from_secs(1);
 /// Runs `job` to its end, or until it has detached, and gives the exit code.
 pub fn supervise(
     runner: Arc<dyn Runner>,
-    job: Job,
+    mut job: Job,
     planner: Arc<dyn Planner>,
     request: &Request,
 ) -> Result<u8, Error> {
+    let caller = caller::current();
+    let terms = allocation::terms(&runner, request, caller)?;
+    if let Some(terms) = terms.as_ref().filter(|it| it.max_requeues > 0 && job.id.is_none()) {
+        job.id = store(caller)?.earlier_id(terms, request.name.as_deref(), &program(request));
+    }
     let supervisor = Supervisor::new(runner, job).planner(planner).handle_signals();
     if !request.detach {
-        return run(supervisor, request, None);
+        return run(supervisor, request, terms, None);
     }
     // SAFETY: nothing that leads here leaves a thread running.
     match unsafe { jobs::detach() }? {
-        Detached::Head(terminal) => run(supervisor, request, Some(terminal)),
+        Detached::Head(terminal) => run(supervisor, request, None, Some(terminal)),
         Detached::Left(id) => {
             if request.verbosity >= 0 {
                 let is_unique = namesake(&id, request, caller::current()).is_none();
@@ -57,20 +67,32 @@ pub fn supervise(
 fn run(
     mut supervisor: Supervisor,
     request: &Request,
+    terms: Option<Terms>,
     mut terminal: Option<Terminal>,
 ) -> Result<u8, Error> {
     let caller = caller::current();
     supervisor = metrics::add_to(supervisor, request)?;
-    let program = match &request.program {
-        Program::Script(it) | Program::Module(it) | Program::Executable(it) => it.to_string_lossy(),
-        _ => "".into(),
-    };
-    let entry = Store::of_user(&caller.env).and_then(|store| {
-        store.enter(supervisor.id(), supervisor.control(), request.name.as_deref(), &program)
+    let (id, name, program) = (supervisor.id(), request.name.as_deref(), program(request));
+    let is_in_allocation = terms.is_some();
+    let entry = store(caller).and_then(|store| match terms {
+        Some(terms) => store.enter_allocation(id, supervisor.control(), name, &program, terms),
+        None => store.enter(id, supervisor.control(), name, &program),
     });
-    warn_of_namesakes(supervisor.id(), request, caller);
+    let is_submitted = frozen::current().is_some();
+    if !is_submitted {
+        warn_of_namesakes(id, request, caller);
+    }
     let mut settings = settings(request, caller);
     let mut detached_entry = None;
+    if is_in_allocation {
+        // Its record is all that leads from one allocation to the next.
+        let entry = entry.clone()?;
+        settings.log_dir.get_or_insert_with(|| entry.folder().to_owned());
+        settings.stack_hook = true;
+        // The head's own output goes to the job's folder too, where it would repeat the logs.
+        settings.show = if is_submitted { Some(Vec::new()) } else { settings.show };
+        supervisor = supervisor.resume(&entry);
+    }
     if request.detach {
         // Only its record leads to a detached job. Any other job can do without one.
         let entry = detached_entry.insert(entry.clone()?);
@@ -82,8 +104,10 @@ fn run(
         settings.stack_hook = true;
     }
     if let Ok(entry) = &entry {
-        supervisor =
-            supervisor.subscribe(entry.subscriber()).exit_code_file(entry.exit_code_file());
+        supervisor = supervisor.subscribe(entry.subscriber());
+        if !is_in_allocation {
+            supervisor = supervisor.exit_code_file(entry.exit_code_file());
+        }
     }
     if let Some(command) = WhenReady::new(request, supervisor.control(), detached_entry.clone()) {
         supervisor = supervisor.subscribe(move |event| command.on_event(&event));
@@ -120,26 +144,37 @@ fn run(
     if let Some(hooks) = hooks {
         hooks.finish();
     }
+    if let Ok(entry) = &entry {
+        allocation::leave(entry, caller);
+    }
     Ok(exit_code)
 }
 
-/// Call it once the job has a record, so that of two which start together at least one warns.
-fn warn_of_namesakes(id: &str, request: &Request, caller: &Caller) {
-    if request.verbosity >= 0
-        && let Some(name) = &request.name
-        && let Some(other) = namesake(id, request, caller)
-    {
+/// The name of the job's program, for its record.
+pub fn program(request: &Request) -> Cow<'_, str> {
+    match &request.program {
+        Program::Script(it) | Program::Module(it) | Program::Executable(it) => it.to_string_lossy(),
+        _ => "".into(),
+    }
+}
+
+/// Call it once the job has a record, so that of two which start together at least one warns. Says
+/// whether the name means this job alone.
+pub fn warn_of_namesakes(id: &str, request: &Request, caller: &Caller) -> bool {
+    let other = (request.verbosity >= 0).then(|| namesake(id, request, caller)).flatten();
+    if let Some((name, other)) = request.name.as_ref().zip(other.as_ref()) {
         console::warn(format_args!(
             "job {other} is already running under the name {name}; while both run, refer to this one as {id}"
         ));
     }
+    other.is_none()
 }
 
 /// The id of another job that is running under the name of the job `id`.
 fn namesake(id: &str, request: &Request, caller: &Caller) -> Option<String> {
     // The instances of a joined job each have a record, and all the same name.
     let name = request.name.as_ref().filter(|_| request.supervision.join.is_none())?;
-    let running = Store::of_user(&caller.env).ok()?.running_as(name);
+    let running = store(caller).ok()?.running_as(name);
     running.into_iter().map(|other| other.id).find(|other| other != id)
 }
 
@@ -147,10 +182,13 @@ fn settings(request: &Request, caller: &Caller) -> Supervision {
     let mut settings = request.supervision.clone();
     settings.color = request.color.unwrap_or_else(console::stdout_takes_color);
     settings.under_scheduler |= caller.var("SLURM_JOB_ID").is_some();
-    // This holds for a task of `srun`, and for a batch script that has called `exec`.
-    let task = caller.var("SLURM_TASK_PID").and_then(|pid| pid.parse().ok());
-    settings.is_scheduler_task = task == Some(std::process::id());
+    settings.is_scheduler_task = is_scheduler_task(caller);
     settings
+}
+
+/// This holds for a task of `srun`, and for a batch script that has called `exec`.
+fn is_scheduler_task(caller: &Caller) -> bool {
+    caller.var("SLURM_TASK_PID").and_then(|pid| pid.parse().ok()) == Some(std::process::id())
 }
 
 /// Prints a job's report, once.

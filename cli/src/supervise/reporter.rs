@@ -86,6 +86,8 @@ impl Reporter {
                 let grace = humantime::format_duration(*grace);
                 (0, format!("restarting as asked: the ranks have {grace} to exit"))
             }
+            Event::Stopping { reason: Some(Reason::TimeLimit), .. } => return,
+            Event::Requeued(attempt) => (0, format!("requeued: {}", attempt.headline())),
             Event::Restarting(attempt)
                 if attempt.reason == Some(Reason::Restart) && attempt.killed.is_empty() =>
             {
@@ -165,8 +167,9 @@ fn count(ranks: u32) -> String {
 pub fn print_report(report: &Report, request: &Request) {
     let message = report.message();
     let outcome = report.attempts.last().map(|attempt| attempt.outcome);
-    let is_failure =
-        report.exit_code != 0 && !matches!(outcome, Some(Outcome::Cancelled | Outcome::Finished));
+    let is_failure = !report.requeued
+        && report.exit_code != 0
+        && !matches!(outcome, Some(Outcome::Cancelled | Outcome::Finished));
     if message.is_empty() || !is_failure && request.verbosity < 0 {
         return;
     }

@@ -30,6 +30,7 @@ mod site;
 mod slow_plugin;
 mod status;
 mod stdin;
+mod submit;
 mod terminal;
 mod warm;
 mod warm_frameworks;

@@ -51,6 +51,7 @@ fn every_dialect_takes_the_flags_for_warm_starts_progress_and_hangs() {
         assert_eq!(args.last().unwrap(), "--warm");
         let limit = request(translate, "--hang-timeout=2m x.py").unwrap().supervision.hang_timeout;
         assert_eq!(limit.unwrap().as_secs(), 120);
+        assert_eq!(request(translate, "--requeue 3 x.py").unwrap().requeue, 3);
         let error = request(translate, "--progress ( x.py").unwrap_err();
         assert!(error.message.ends_with("a regular expression: unclosed group"), "{error}");
     }
@@ -74,7 +75,9 @@ fn accelerate_gives_up_our_flags_and_cannot_start_warm() {
         };
         accelerate::adapt(&mut request, &Caller::new("here", "/")).map(|()| request)
     };
-    let request = adapted("launch --progress step --cpu --hang-timeout auto x.py").unwrap();
+    let request =
+        adapted("launch --progress step --cpu --hang-timeout auto --requeue 2 x.py").unwrap();
+    assert_eq!(request.requeue, 2);
     assert_eq!(request.args, ["launch", "--cpu", "x.py"]);
     assert!(request.supervision.learn_hang_timeout && request.supervision.progress.is_some());
     assert!(adapted("launch --warm x.py").unwrap_err().message.ends_with("support --warm"));

@@ -142,6 +142,9 @@ pub(super) fn write(run: &Preview<'_>, out: &mut dyn Write) -> io::Result<BTreeS
     if !run.manifests.is_empty() {
         write!(out, ",\n\"manifests\": {}", serde_json::to_string(&run.manifests)?)?;
     }
+    if let Some(submission) = &run.submission {
+        write!(out, ",\n\"submission\": {}", serde_json::to_string(submission)?)?;
+    }
     write!(out, ",\n\"endpoint\": {}", serde_json::to_string(&endpoint)?)?;
     writeln!(out, ",\n\"forwarded\": {}}}", serde_json::to_string(&run.forwarded)?)?;
     Ok(warnings)

@@ -9,6 +9,7 @@ mod variables;
 use std::io;
 
 use launch_runner_core::Invocation;
+use launch_runner_core::submit::SubmissionPlan;
 
 use self::preview::Preview;
 use crate::Resolved;
@@ -28,6 +29,13 @@ impl<'a> DryRun<'a> {
     #[must_use]
     pub fn manifests(mut self, manifests: Vec<String>) -> Self {
         self.preview.manifests = manifests;
+        self
+    }
+
+    /// Adds what the backend would submit.
+    #[must_use]
+    pub fn submission(mut self, submission: SubmissionPlan) -> Self {
+        self.preview.submission = Some(submission);
         self
     }
 

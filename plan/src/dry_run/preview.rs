@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use launch_runner_core::process::{HostPlan, Preparation};
 use launch_runner_core::roster::{Member, Roster};
+use launch_runner_core::submit::SubmissionPlan;
 use launch_runner_core::supervision::Join;
 use launch_runner_core::{Host, Invocation, Placement};
 
@@ -21,6 +22,8 @@ pub(super) struct Preview<'a> {
     pub spares: Vec<String>,
     /// What the backend would create, if it creates its hosts.
     pub manifests: Vec<String>,
+    /// What it would submit, with `--submit`.
+    pub submission: Option<SubmissionPlan>,
     /// The names of the forwarded variables.
     pub forwarded: BTreeSet<&'a str>,
 }
@@ -54,6 +57,7 @@ impl<'a> Preview<'a> {
             shared_hosts,
             spares,
             manifests: Vec::new(),
+            submission: None,
             forwarded: sent.map(|(name, _)| name.as_str()).collect(),
         }
     }

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 
 use launch_runner_core::hostlist::fold;
 use launch_runner_core::process::{ProcessSpec, Role};
+use launch_runner_core::submit::SubmissionPlan;
 
 use super::batches::Summary;
 use super::preview::{HostPreview, Preview};
@@ -80,6 +81,12 @@ pub(super) fn write(run: &Preview<'_>, out: &mut dyn Write) -> io::Result<BTreeS
     if let Some((host, port)) = &run.resolved.request.metrics {
         writeln!(out, "metrics: {host} port {port}")?;
     }
+    if let Some((signal, before)) = run.resolved.request.warning() {
+        let (signal, before) =
+            (format!("{signal:?}").to_uppercase(), humantime::format_duration(before));
+        let requeues = run.resolved.request.requeue;
+        writeln!(out, "time limit: SIG{signal} {before} before it, and up to {requeues} requeues")?;
+    }
     writeln!(out, "\nplacement:")?;
     for group in &groups {
         write_group(group, out)?;
@@ -102,7 +109,10 @@ pub(super) fn write(run: &Preview<'_>, out: &mut dyn Write) -> io::Result<BTreeS
         writeln!(out, "\nforwarded: {}", names.join(" "))?;
     }
     write_manifests(run, verbose, out)?;
-    write_commands(run, verbose, out)?;
+    match &run.submission {
+        Some(submission) => write_submission(submission, out)?,
+        None => write_commands(run, verbose, out)?,
+    }
     Ok(warnings)
 }
 
@@ -160,6 +170,21 @@ fn write_manifests(run: &Preview<'_>, verbose: bool, out: &mut dyn Write) -> io:
     }
     if !rest.is_empty() {
         writeln!(out, "\nand {} more manifests (-v shows them)", rest.len())?;
+    }
+    Ok(())
+}
+
+fn write_submission(submission: &SubmissionPlan, out: &mut dyn Write) -> io::Result<()> {
+    for (heading, text) in [("submitted with", &submission.command), ("script", &submission.script)]
+    {
+        writeln!(out, "\n{heading}:")?;
+        for line in text.lines() {
+            writeln!(out, "  {}", launch_runner_core::escape::line(line))?;
+        }
+    }
+    if !submission.launcher_args.is_empty() {
+        let words: Vec<_> = submission.launcher_args.iter().map(Into::into).collect();
+        writeln!(out, "\nlauncher arguments in the allocation: {}", line(&words))?;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use launch_runner_core::supervision::Stdin;
 use super::headings::{OUTPUT, SUPERVISION};
 use super::values::{self, Ranks};
 use crate::watching::{HangTimeout, Progress};
-use crate::{Caller, Request};
+use crate::{Caller, CheckpointSignal, Request};
 
 /// The options that say when a job is stopped or started again.
 #[derive(Args, Clone, Debug, Default)]
@@ -25,7 +25,7 @@ pub struct SupervisionOptions {
     /// Lines that show progress; a group is the step: 'step (\d+)'
     #[arg(long, value_name = "REGEX", value_parser = progress)]
     progress: Option<Progress>,
-    /// Show stacks and stop after this long with no output, or no progress
+    /// Show stacks and stop after this long with no output or progress
     #[arg(long, value_name = "D|auto", value_parser = HangTimeout::parse)]
     hang_timeout: Option<HangTimeout>,
     /// Stop the job after this long
@@ -43,12 +43,21 @@ pub struct SupervisionOptions {
     /// Serve the job's status to Prometheus; a bare port is on loopback
     #[arg(long, value_name = "ADDR:PORT", value_parser = values::listening_address)]
     metrics: Option<(String, u16)>,
-    /// Run this at each start, failure, restart and end, with JSON on stdin
+    /// Run this at each start, failure, restart, requeue and end
     #[arg(long, value_name = "SHELL")]
     on_event: Option<OsString>,
     /// Return once the ranks have started
     #[arg(long)]
     detach: bool,
+    /// Hand the whole job to the scheduler, and return
+    #[arg(long, conflicts_with_all = ["detach", "discover"])]
+    submit: bool,
+    /// Go on in a new allocation when this one is ended [0]
+    #[arg(long, value_name = "N")]
+    requeue: Option<u32>,
+    /// Warn the ranks of the time limit [with --requeue: TERM@2m]
+    #[arg(long, value_name = "SIG@D", value_parser = checkpoint_signal)]
+    checkpoint_signal: Option<(CheckpointSignal, Duration)>,
     /// A name for status, logs, stop and the like
     #[arg(long, value_name = "NAME", value_parser = values::job_name)]
     #[arg(alias = "job-name", short_alias = 'J')]
@@ -78,6 +87,9 @@ impl SupervisionOptions {
         request.metrics.clone_from(&self.metrics);
         request.on_event = self.on_event.clone().filter(|commands| !commands.is_empty());
         request.detach = self.detach;
+        request.submit = self.submit;
+        request.requeue = self.requeue.unwrap_or(request.requeue);
+        request.checkpoint_signal = self.checkpoint_signal;
         request.name = self.name.clone().or(request.name.take());
     }
 
@@ -150,6 +162,19 @@ impl OutputOptions {
 
 fn progress(text: &str) -> Result<Progress, String> {
     Progress::parse(text).map_err(|problem| format!("expected a regular expression: {problem}"))
+}
+
+fn checkpoint_signal(text: &str) -> Result<(CheckpointSignal, Duration), &'static str> {
+    const EXPECTED: &str = "expected TERM, USR1 or USR2, an @ and a duration, such as USR1@5m";
+    let (name, before) = text.split_once('@').ok_or(EXPECTED)?;
+    let name = name.trim().to_ascii_uppercase();
+    let signal = match name.strip_prefix("SIG").unwrap_or(&name) {
+        "TERM" => CheckpointSignal::Term,
+        "USR1" => CheckpointSignal::Usr1,
+        "USR2" => CheckpointSignal::Usr2,
+        _ => return Err(EXPECTED),
+    };
+    Ok((signal, values::positive_duration(before).map_err(|_| EXPECTED)?))
 }
 
 fn stdin(text: &str) -> Result<Stdin, &'static str> {

@@ -14,11 +14,12 @@ use super::PROTOCOL;
 use super::child::{PluginProcess, end_with_this_thread};
 use super::wire::{
     self, Accepted, Answer, Classified, Commands, Description, Done, Found, Manifests, Progress,
-    Request,
+    Request, States,
 };
 use crate::acquire::{self, Updates};
 use crate::env::Environment;
 use crate::invocation::private_folder;
+use crate::submit::{self, CurrentJob, JobState, SchedulerJob, Submission, SubmissionPlan};
 use crate::task::TaskVariable;
 use crate::{Availability, Capabilities, Error, Invocation, Job, Remark, Runner};
 
@@ -67,6 +68,15 @@ impl Plugin {
 
     fn validate(&self, job: &Job) -> Result<Accepted, Error> {
         self.executable.call(Request::Validate { job: job.into() }, None)
+    }
+
+    /// Makes a call that only a plug-in which submits knows.
+    fn call_scheduler<T: DeserializeOwned>(&self, request: Request) -> Result<T, Error> {
+        let Capabilities { submits, requeues, .. } = self.description()?.capabilities;
+        if !submits && !requeues {
+            return Err(submit::unsupported(&self.name));
+        }
+        self.executable.call(request, None)
     }
 
     fn commands(&self, request: Request) -> Result<Invocation, Error> {
@@ -207,6 +217,32 @@ impl Runner for Plugin {
         let Manifests { manifests } =
             self.executable.call(Request::Manifests { job: job.into() }, None)?;
         Ok(manifests)
+    }
+
+    fn plan_submission(&self, submission: &Submission) -> Result<SubmissionPlan, Error> {
+        self.call_scheduler(Request::PlanSubmission { submission: submission.into() })
+    }
+
+    fn submit(&self, submission: &Submission) -> Result<SchedulerJob, Error> {
+        self.call_scheduler(Request::Submit { submission: submission.into() })
+    }
+
+    /// A plug-in goes by the environment of this process, which it inherits.
+    fn current_job(&self, _environment: &Environment) -> Option<CurrentJob> {
+        self.description().ok()?.current_job
+    }
+
+    fn job_states(&self, jobs: &[SchedulerJob]) -> Result<Vec<JobState>, Error> {
+        self.call_scheduler(Request::JobStates { jobs: jobs.to_vec() })
+            .map(|States { states }| states)
+    }
+
+    fn cancel(&self, job: &SchedulerJob) -> Result<(), Error> {
+        self.call_scheduler(Request::Cancel { job: job.clone() }).map(|Done {}| ())
+    }
+
+    fn requeue(&self, job: &SchedulerJob, is_ending: bool) -> Result<(), Error> {
+        self.call_scheduler(Request::Requeue { job: job.clone(), is_ending }).map(|Done {}| ())
     }
 }
 

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::PROTOCOL;
 use super::wire::{
     self, Accepted, Answer, Classified, Commands, Description, Done, Found, Manifests, Progress,
-    Request,
+    Request, States,
 };
 use crate::acquire::Updates;
 use crate::{Availability, Error, Invocation, Runner};
@@ -70,6 +70,7 @@ fn answer(runner: &dyn Runner, line: &[u8], updates: &Updates<'_>) -> Result<Vec
             manifests: true,
             claims: runner.claims(&env::vars_os().collect()),
             task_variables: runner.task_variables(),
+            current_job: runner.current_job(&env::vars_os().collect()),
         }),
         Request::Exists => match block_on(runner.backend_exists())? {
             Availability::Found { version } => result(Found { version }),
@@ -96,6 +97,15 @@ fn answer(runner: &dyn Runner, line: &[u8], updates: &Updates<'_>) -> Result<Vec
         Request::Release { job } => commands(runner.release_cmd(&job.into())?),
         Request::Manifests { job } => {
             result(Manifests { manifests: runner.manifests(&job.into())? })
+        }
+        Request::PlanSubmission { submission } => {
+            result(runner.plan_submission(&submission.into())?)
+        }
+        Request::Submit { submission } => result(runner.submit(&submission.into())?),
+        Request::JobStates { jobs } => result(States { states: runner.job_states(&jobs)? }),
+        Request::Cancel { job } => runner.cancel(&job).and_then(|()| result(Done {})),
+        Request::Requeue { job, is_ending } => {
+            runner.requeue(&job, is_ending).and_then(|()| result(Done {}))
         }
     }
 }

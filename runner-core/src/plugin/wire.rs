@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::acquire::HostUpdate;
+use crate::submit::{CurrentJob, JobState, SchedulerJob, Submission};
 use crate::task::TaskVariable;
 use crate::{Capabilities, Command, Error, Job, Placement, Remark, Start};
 
@@ -44,6 +45,11 @@ pub(super) enum Request {
     Replace { job: WireJob, number: usize, previous: Option<String> },
     Release { job: WireJob },
     Manifests { job: WireJob },
+    PlanSubmission { submission: WireSubmission },
+    Submit { submission: WireSubmission },
+    JobStates { jobs: Vec<SchedulerJob> },
+    Cancel { job: SchedulerJob },
+    Requeue { job: SchedulerJob, is_ending: bool },
 }
 
 /// An answer: one of the two is there.
@@ -84,6 +90,49 @@ pub(super) struct Description {
     /// `auto` should choose it in the environment in which it was run.
     pub claims: bool,
     pub task_variables: Vec<TaskVariable>,
+    /// The scheduler's job in the environment in which it was run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub current_job: Option<CurrentJob>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct States {
+    pub states: Vec<JobState>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct WireSubmission {
+    job: WireJob,
+    name: Option<String>,
+    output: Option<Bytes>,
+    #[serde(default)]
+    may_requeue: bool,
+    #[serde(default)]
+    dispensable_hosts: usize,
+}
+
+impl From<&Submission> for WireSubmission {
+    fn from(submission: &Submission) -> Self {
+        Self {
+            job: (&submission.job).into(),
+            name: submission.name.clone(),
+            output: submission.output.as_ref().map(Bytes::of),
+            may_requeue: submission.may_requeue,
+            dispensable_hosts: submission.dispensable_hosts,
+        }
+    }
+}
+
+impl From<WireSubmission> for Submission {
+    fn from(submission: WireSubmission) -> Self {
+        Self {
+            job: submission.job.into(),
+            name: submission.name,
+            output: submission.output.map(Bytes::value),
+            may_requeue: submission.may_requeue,
+            dispensable_hosts: submission.dispensable_hosts,
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

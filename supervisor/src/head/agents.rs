@@ -302,6 +302,7 @@ impl AgentSet for LaunchedAgents {
             Command::End(_) => self.close(pool).await,
             // No instance can ask these agents' head to let it join.
             Command::Admit(_) | Command::Reject(_) | Command::Postpone(_) => {}
+            Command::Scheduler(_) => {}
         }
         Ok(())
     }

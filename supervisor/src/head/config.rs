@@ -9,6 +9,7 @@ use launch_runner_core::roster::Planner;
 use launch_runner_core::supervision::Supervision;
 use launch_runner_core::{Error, Input, Job, Mpi, Placement, Runner, Start};
 
+use super::Allocation;
 use crate::machine::{FOREVER, Machine, Pool, Rules, Supply};
 use crate::os;
 use crate::os::executable::Executable;
@@ -36,6 +37,10 @@ pub struct JobConfig {
     pub agent_program: Option<PathBuf>,
     /// Where agents write the exit code if the scheduler kills the head.
     pub exit_code_file: Option<PathBuf>,
+    /// The scheduler's allocation that the head runs in, if the job may outlast it.
+    pub allocation: Option<Arc<Allocation>>,
+    /// The job's folder of logs, if an earlier process has made it.
+    pub log_folder: Option<PathBuf>,
     pub is_survey: bool,
     /// The hosts, once a backend that creates them may be asked to.
     pub acquisition: Option<Arc<Acquisition>>,
@@ -46,6 +51,7 @@ impl JobConfig {
     pub fn for_survey(&self) -> Self {
         let mut survey = self.clone();
         survey.is_survey = true;
+        survey.allocation = None;
         survey.job.mpi = false;
         let settings = &mut survey.settings;
         settings.without_mpi = true;
@@ -93,8 +99,12 @@ impl JobConfig {
     }
 
     pub fn machine(&self, pool: Pool) -> Machine {
-        Machine::new(self.rules(), Arc::clone(&self.planner), pool)
-            .in_scheduler_job(scheduler_job())
+        let machine = Machine::new(self.rules(), Arc::clone(&self.planner), pool)
+            .in_scheduler_job(scheduler_job());
+        match &self.allocation {
+            Some(allocation) => allocation.attach(machine),
+            None => machine,
+        }
     }
 
     pub fn rules(&self) -> Rules {
@@ -145,7 +155,8 @@ impl JobConfig {
 
     pub fn lease(&self) -> LeaseTerms {
         let settings = &self.settings;
-        let can_restart = settings.max_restarts > 0 || self.size().is_elastic();
+        let can_requeue = self.allocation.as_ref().is_some_and(|it| it.may_requeue);
+        let can_restart = settings.max_restarts > 0 || self.size().is_elastic() || can_requeue;
         LeaseTerms::new(settings.host_timeout, settings.hang_timeout, can_restart)
     }
 

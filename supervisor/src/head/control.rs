@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 
 use super::events::EventBus;
 use crate::machine::MachineInput;
-use crate::model::{Event, LiveStatus, Signal, Snapshot};
+use crate::model::{Attempt, Event, LiveStatus, Signal, Snapshot};
 use crate::os::OrLog;
 use crate::protocol::SignalSender;
 
@@ -75,6 +75,11 @@ impl Control {
     /// Stops the job, as `launch stop` does.
     pub(crate) fn stop(&self, signal: Signal) {
         self.send(MachineInput::Signal(signal, SignalSender::Stop));
+    }
+
+    /// Gives the snapshot the attempts of the job's earlier allocations.
+    pub(crate) fn resume_from(&self, attempts: Vec<Attempt>) {
+        self.events.resume_from(attempts);
     }
 
     /// The attempts, and each rank's progress and resources. It may block for under a second.

@@ -10,7 +10,7 @@ use launch_runner_core::Error;
 
 use super::Control;
 use crate::machine::MachineInput;
-use crate::model::{Event, Report, Snapshot};
+use crate::model::{Attempt, Event, Report, Snapshot};
 pub use crate::os::limits::cannot_start_thread;
 
 pub type Subscriber = Box<dyn FnMut(Event) + Send>;
@@ -31,6 +31,10 @@ impl EventBus {
         let mut state = self.lock();
         state.snapshot.apply(event);
         state.queues.retain(|queue| queue.send(event.clone()).is_ok());
+    }
+
+    pub fn resume_from(&self, attempts: Vec<Attempt>) {
+        self.lock().snapshot.attempts = attempts;
     }
 
     pub fn snapshot(&self) -> Snapshot {

@@ -4,6 +4,7 @@
 //! for stdout, for a disk or for a subscriber.
 
 mod agents;
+mod allocation;
 mod config;
 mod console;
 mod control;
@@ -20,6 +21,7 @@ mod work;
 use launch_runner_core::Error;
 
 pub use self::agents::LaunchedAgents;
+pub use self::allocation::{Allocation, Scheduler, WithScheduler};
 pub use self::config::JobConfig;
 pub use self::console::Console;
 pub use self::control::{Control, ControlRequest, StatusCallers};

@@ -82,6 +82,8 @@ impl TestJob {
             settings,
             agent_program: None,
             exit_code_file: None,
+            allocation: None,
+            log_folder: None,
             is_survey: false,
             acquisition: None,
         };

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Attempt, Event, Outcome, Reason, TimeAccount};
 use crate::os::{self, OrLog};
+use crate::output::logs::end_last_line;
 
 const ATTEMPTS: &str = "attempts";
 
@@ -100,7 +101,15 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(folder: &Path) -> Self {
-        Self { path: folder.join(ATTEMPTS), ended: BTreeSet::new(), is_torn: false }
+        let path = folder.join(ATTEMPTS);
+        // An earlier head of the job may have been killed within a line.
+        let is_torn = path.exists() && end_last_line(&path).or_log("end a line").is_none();
+        let ended = read(folder).into_iter().filter(|attempt| attempt.outcome.is_some());
+        Self { path, ended: ended.map(|attempt| attempt.number).collect(), is_torn }
+    }
+
+    pub fn end_all(&mut self, attempts: &[Attempt]) {
+        attempts.iter().for_each(|attempt| self.end(attempt));
     }
 
     pub fn on_event(&mut self, event: &Event) {
@@ -109,7 +118,7 @@ impl Writer {
                 self.append(&AttemptStatus::started(*attempt, hosts, *ranks));
             }
             Event::Restarting(attempt) => self.end(attempt),
-            Event::Ended { report, .. } => report.attempts.iter().for_each(|it| self.end(it)),
+            Event::Ended { report, .. } => self.end_all(&report.attempts),
             _ => {}
         }
     }

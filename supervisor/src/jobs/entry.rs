@@ -4,14 +4,16 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use launch_runner_core::Error;
 
+use super::allocation::Tenancy;
 use super::heartbeat::{self, Substitute};
 use super::marks::{self, Marks};
-use super::{EXIT_CODE, FORMAT, MESSAGES, RECORD, Record, Store, attempts, socket};
-use crate::head::Control;
+use super::{EXIT_CODE, MESSAGES, RECORD, Record, Store, attempts, socket};
+use crate::head::{Allocation, Control};
 use crate::model::{Event, Signal};
 use crate::os::{self, OrLog};
 use crate::output::logs::write_json;
@@ -27,6 +29,9 @@ pub struct Entry {
     record: Arc<Mutex<Record>>,
     control: Control,
     warning: Option<String>,
+    pub(super) tenancy: Option<Tenancy>,
+    /// The job goes on without this process, which therefore must leave its folder alone.
+    has_left: Arc<AtomicBool>,
 }
 
 impl Store {
@@ -38,23 +43,26 @@ impl Store {
         name: Option<&str>,
         program: &str,
     ) -> Result<Entry, Error> {
-        let folder = self.folder.join(id);
-        let record = Record {
-            version: FORMAT,
-            id: id.to_owned(),
-            name: name.map(str::to_owned),
-            program: program.to_owned(),
-            head: os::hostname(),
-            started_ms: os::wall_clock_ms(),
-            ..Record::default()
-        };
-        let record = Arc::new(Mutex::new(record));
-        let mut entry = Entry { id: id.to_owned(), folder, record, control, warning: None };
-        entry.create(name).map_err(|error| {
-            tracing::warn!(%error, "cannot keep a record of the job");
-            Error::usage(format!("cannot keep a record in {}: {error}", self.folder.display()))
-                .hint("set XDG_STATE_HOME to a folder that you can write to")
-        })?;
+        self.open(Record::new(id, name, program), control, None)
+    }
+
+    pub(super) fn cannot_keep_a_record(&self, error: &io::Error) -> Error {
+        tracing::warn!(%error, "cannot keep a record of the job");
+        Error::usage(format!("cannot keep a record in {}: {error}", self.folder.display()))
+            .hint("set XDG_STATE_HOME to a folder that you can write to")
+    }
+
+    pub(super) fn open(
+        &self,
+        record: Record,
+        control: Control,
+        tenancy: Option<Tenancy>,
+    ) -> Result<Entry, Error> {
+        let (id, name) = (record.id.clone(), record.name.clone());
+        let (folder, record) = (self.folder.join(&id), Arc::new(Mutex::new(record)));
+        let has_left = Arc::default();
+        let mut entry = Entry { id, folder, record, control, warning: None, tenancy, has_left };
+        entry.create(name.as_deref()).map_err(|error| self.cannot_keep_a_record(&error))?;
         if os::random().is_multiple_of(PRUNING_ODDS) {
             let store = self.clone();
             std::thread::Builder::new().spawn(move || store.prune()).or_log("remove old records");
@@ -99,12 +107,16 @@ impl Entry {
         let mut is_stopping = false;
         loop {
             std::thread::sleep(heartbeat::INTERVAL);
-            if !is_stopping && Marks::read(&self.folder).is_stop_requested {
+            let marks = Marks::read(&self.folder);
+            if self.is_replaced(&marks) {
+                return self.control.stop(Signal::Terminate);
+            }
+            if !is_stopping && marks.is_stop_requested {
                 is_stopping = true;
                 self.control.stop(Signal::Terminate);
             }
             let record = self.record();
-            if record.exit_code.is_some() {
+            if record.exit_code.is_some() || self.has_left.load(Ordering::Relaxed) {
                 return;
             }
             marks::set_alive(&self.folder).or_log("write the heartbeat");
@@ -114,6 +126,30 @@ impl Entry {
                 self.write(&record).or_log("repair the job's record");
             }
         }
+    }
+
+    fn is_replaced(&self, marks: &Marks) -> bool {
+        self.tenancy.as_ref().is_some_and(|tenancy| tenancy.is_replaced(marks))
+    }
+
+    /// Whether the job's folder is still this process's to write to.
+    pub(super) fn is_current(&self) -> bool {
+        !self.has_left.load(Ordering::Relaxed)
+            && (self.tenancy.is_none() || !self.is_replaced(&Marks::read(&self.folder)))
+    }
+
+    /// No heartbeat is written once this has returned.
+    pub(super) fn stop_the_heartbeat(&self) {
+        let _record = self.record();
+        self.has_left.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn allocation(&self) -> Option<Arc<Allocation>> {
+        self.tenancy.as_ref().map(|tenancy| Arc::clone(&tenancy.allocation))
+    }
+
+    pub(crate) fn logs(&self) -> Option<PathBuf> {
+        self.record().logs.clone()
     }
 
     /// What the record lacks, though the job can run.
@@ -140,6 +176,17 @@ impl Entry {
     pub fn subscriber(&self) -> impl FnMut(Event) + Send + 'static {
         let (entry, mut attempts) = (self.clone(), attempts::Writer::new(&self.folder));
         move |event| {
+            let is_recorded = matches!(
+                event,
+                Event::Logs(_)
+                    | Event::Joined(_)
+                    | Event::Started { .. }
+                    | Event::Restarting(_)
+                    | Event::Ended { .. }
+            );
+            if !is_recorded || !entry.is_current() {
+                return;
+            }
             attempts.on_event(&event);
             if matches!(event, Event::Logs(_) | Event::Joined(_) | Event::Started { .. }) {
                 entry.save(None);
@@ -148,8 +195,15 @@ impl Entry {
     }
 
     /// Records the job's end. `launch logs -f` returns when it sees this, so call it only after the
-    /// last output has been written.
+    /// last output has been written. In an allocation, that is left to
+    /// [`leave_allocation`](Self::leave_allocation).
     pub fn close(&self, exit_code: u8) {
+        if self.tenancy.is_none() {
+            self.record_the_end(exit_code);
+        }
+    }
+
+    pub(super) fn record_the_end(&self, exit_code: u8) {
         // NFS sends a file's data to the server when any descriptor of it is closed.
         drop(File::options().append(true).open(self.folder.join(MESSAGES)));
         self.save(Some(exit_code));
@@ -167,7 +221,7 @@ impl Entry {
         }
         record.hosts = snapshot.hosts;
         record.ranks = snapshot.ranks;
-        record.logs = snapshot.logs;
+        record.logs = snapshot.logs.or(record.logs.take());
         if exit_code.is_some() {
             record.exit_code = exit_code;
             record.ended_ms = Some(os::wall_clock_ms());

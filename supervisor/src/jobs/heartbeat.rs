@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::{POLL_INTERVAL, Record, State, marks};
+use super::{POLL_INTERVAL, Record, State, marks, scheduled};
 use crate::os::{OrLog, signal};
 
 pub const INTERVAL: Duration = Duration::from_secs(2);
@@ -41,12 +41,14 @@ impl Watch {
         let elapsed = self.checked_at.elapsed();
         if elapsed >= CHECK_INTERVAL {
             self.checked_at = Instant::now();
-            let Some(record) = Record::read(self.record.folder.clone()) else { return false };
+            let Some(mut record) = self.record.reread() else { return false };
+            scheduled::consult(std::slice::from_mut(&mut record), scheduled::FRESH_TO_FOLLOW);
             let is_silent = record.heartbeat.is_some() && record.heartbeat == self.record.heartbeat;
             self.silence =
                 if is_silent { self.silence + elapsed.min(LONGEST_STALL) } else { Duration::ZERO };
             self.record = record;
-            if self.silence >= self.limit {
+            // The head of a scheduler's job may be followed by another.
+            if self.silence >= self.limit && self.record.scheduled.is_none() {
                 marks::set_lost(&self.record.folder);
                 self.record.state = Some(State::Lost);
             }
@@ -62,7 +64,9 @@ pub fn is_recent(heartbeat: SystemTime) -> bool {
 
 /// Finds out which of the `records` with no recent heartbeat are lost. All are watched at once.
 pub fn confirm(records: &mut [Record]) {
-    let doubtful = records.iter_mut().filter(|record| !record.heartbeat.is_none_or(is_recent));
+    scheduled::consult(records, scheduled::FRESH);
+    let is_doubtful = |it: &Record| it.scheduled.is_none() && !it.heartbeat.is_none_or(is_recent);
+    let doubtful = records.iter_mut().filter(|record| is_doubtful(record));
     let mut watches: Vec<_> =
         doubtful.map(|it| (Watch { limit: CONFIRMATION, ..Watch::new(it.clone()) }, it)).collect();
     while !watches.is_empty() {

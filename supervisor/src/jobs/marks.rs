@@ -2,8 +2,9 @@
 //!
 //! They need no space, so they can be written on a full disk, and they cannot be cut short.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -19,6 +20,7 @@ pub const STOP: &str = "stop";
 const LOST: &str = "lost";
 const EXITED: &str = "exited.";
 const NAME: &str = "name.";
+const ALLOCATION: &str = "allocation.";
 
 #[derive(Default)]
 pub struct Marks {
@@ -28,6 +30,8 @@ pub struct Marks {
     pub exit: Option<(u8, SystemTime)>,
     pub name: Option<String>,
     pub is_stop_requested: bool,
+    /// The number of the latest allocation in which a head has run.
+    pub allocation: Option<u32>,
 }
 
 impl Marks {
@@ -46,6 +50,8 @@ impl Marks {
                         marks.exit = code.parse().ok().zip(time());
                     } else if let Some(name) = other.strip_prefix(NAME) {
                         marks.name = Some(name.to_owned());
+                    } else if let Some(number) = other.strip_prefix(ALLOCATION) {
+                        marks.allocation = marks.allocation.max(number.parse().ok());
                     }
                 }
             }
@@ -59,6 +65,19 @@ pub fn set_alive(folder: &Path) -> io::Result<()> {
     // With "now" in place of a time, NFS uses the server's clock.
     let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
     Ok(rustix::fs::futimens(file, &Timestamps { last_access: now, last_modification: now })?)
+}
+
+pub fn clear_alive(folder: &Path) {
+    fs::remove_file(folder.join(ALIVE)).or_log("remove the heartbeat");
+}
+
+/// Says whether this process is the first to claim the allocation with this number.
+pub fn claim_allocation(folder: &Path, number: u32) -> io::Result<bool> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    match File::create_new(folder.join(format!("{ALLOCATION}{number}"))) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        created => created.map(|_| true),
+    }
 }
 
 pub fn set_lost(folder: &Path) {

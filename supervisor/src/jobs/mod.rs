@@ -3,22 +3,26 @@
 //! Each job has a private folder, with `record.json` and a Unix socket that its head listens on. On
 //! the head's own host, a job is running exactly while that socket accepts connections. Other hosts
 //! share only plain files, and go by the head's heartbeat. No process id is kept, so a stale record
-//! can never lead to an unrelated process.
+//! can never lead to an unrelated process. A job that a scheduler holds may have no head at all.
 
+mod allocation;
 mod attempts;
 mod detach;
 mod entry;
 mod gaps;
 mod heartbeat;
+mod mailbox;
 mod marks;
 mod named_pipe;
 mod record;
 mod replay;
 mod requests;
 mod restart;
+mod scheduled;
 mod socket;
 mod stamps;
 mod status;
+mod submission;
 mod tail;
 
 use std::cmp::Reverse;
@@ -30,13 +34,17 @@ use std::time::Duration;
 use launch_runner_core::Error;
 use launch_runner_core::env::Environment;
 
+pub use self::allocation::Terms;
 pub use self::attempts::AttemptStatus;
 pub use self::detach::{Detached, Terminal, detach};
 pub use self::entry::Entry;
 pub use self::record::{Record, State};
 pub use self::replay::Selection;
 pub use self::requests::Stacks;
+use self::scheduled::Backends;
+pub use self::scheduled::FindRunner;
 pub use self::status::{Details, Status};
+pub use self::submission::{Draft, SubmittedFiles};
 pub use crate::model::{RankStatus, units};
 use crate::os::{self, OrLog};
 
@@ -56,6 +64,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 #[derive(Clone, Debug)]
 pub struct Store {
     folder: PathBuf,
+    backends: Backends,
 }
 
 impl Store {
@@ -66,7 +75,13 @@ impl Store {
         let state = state.or_else(|| Some(folder("HOME")?.join(".local/state")));
         let state = state
             .ok_or(Error::usage("there is nowhere to keep records of jobs").hint("set HOME"))?;
-        Ok(Self { folder: state.join("launch/jobs") })
+        Ok(Self { folder: state.join("launch/jobs"), backends: Backends::default() })
+    }
+
+    /// Lets the records ask the schedulers that hold their jobs, through the backends of `find`.
+    #[must_use]
+    pub fn with_backends(self, find: FindRunner) -> Self {
+        Self { backends: Backends(Some(find)), ..self }
     }
 
     /// Every record, with the newest first. It takes a few seconds the first time that a job on
@@ -87,17 +102,20 @@ impl Store {
         let is_name = !named.is_empty();
         heartbeat::confirm(if is_name { &mut named } else { &mut found });
         if let Some(newest) = named.first().cloned() {
-            found = named.into_iter().filter(|record| !record.state().is_over()).collect();
+            found = named.iter().filter(|record| !record.state().is_over()).cloned().collect();
             // A head of release 0.1.0 on another host may have been dead for months.
             if found.iter().any(Record::is_known_to_run) {
                 found.retain(Record::is_known_to_run);
             } else {
-                found = vec![newest];
+                found = named.into_iter().filter(|record| record.id == newest.id).collect();
             }
         }
         // The instances of a joined job share its id. This host's is meant, and else the head's.
         if found.iter().all(|record| record.id == found[0].id) {
-            found.sort_by_key(|record| (record.head != os::hostname(), record.member_id.is_some()));
+            // Only the head's record of a job that is requeued has all its allocations.
+            found.sort_by_key(|it| {
+                (it.scheduled.is_none(), it.head != os::hostname(), it.member_id.is_some())
+            });
             found.truncate(1);
         }
         match found.as_slice() {
@@ -118,10 +136,11 @@ impl Store {
     /// The jobs with this name that are known to run. It never waits for a heartbeat.
     pub fn running_as(&self, name: &str) -> Vec<Record> {
         let mut records = self.read_all();
+        records.retain(|it| it.name.as_deref() == Some(name));
+        scheduled::consult(&mut records, scheduled::FRESH);
         records.retain(|it| {
-            it.name.as_deref() == Some(name)
-                && it.is_known_to_run()
-                && it.heartbeat.is_none_or(heartbeat::is_recent)
+            it.is_known_to_run()
+                && (it.scheduled.is_some() || it.heartbeat.is_none_or(heartbeat::is_recent))
         });
         records
     }
@@ -129,6 +148,7 @@ impl Store {
     fn read_all(&self) -> Vec<Record> {
         let folders = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let mut records: Vec<_> = folders.filter_map(|it| Record::read(it.path())).collect();
+        records.iter_mut().for_each(|record| record.backends = self.backends);
         records.sort_by_key(|record| Reverse(record.started_ms));
         records
     }
@@ -154,7 +174,7 @@ mod tests {
     #[test]
     fn pruning_keeps_the_jobs_that_ended_last() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store { folder: folder.path().to_owned() };
+        let store = Store { folder: folder.path().to_owned(), backends: Backends::default() };
         for number in 0..=RECORDS_KEPT {
             let ended = if number == 0 { 1000 } else { number };
             let record = serde_json::json!({

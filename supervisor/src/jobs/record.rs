@@ -4,11 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use launch_runner_core::Error;
 use launch_runner_core::hostlist::fold;
+use launch_runner_core::submit::JobState;
 use serde::{Deserialize, Serialize};
 
 use super::marks::{self, Marks};
-use super::{EXIT_CODE, FORMAT, RECORD, named_pipe, socket};
+use super::scheduled::{self, Backends, SCHEDULER, Scheduled};
+use super::{EXIT_CODE, FORMAT, RECORD, named_pipe, socket, submission};
 use crate::model::Report;
 use crate::os::{self, OrLog};
 use crate::output::logs::REPORT;
@@ -59,6 +62,17 @@ pub struct Record {
     /// When a head that is lost was last known to be alive.
     #[serde(skip)]
     pub(super) lost_ms: Option<i64>,
+    /// Its head's socket can be reached from here.
+    #[serde(skip)]
+    pub(super) is_listening: bool,
+    /// The scheduler's job, if that may outlast a head.
+    #[serde(skip)]
+    pub(super) scheduled: Option<Scheduled>,
+    /// What the scheduler has said, if it was asked.
+    #[serde(skip)]
+    pub(super) answer: Option<Result<JobState, Error>>,
+    #[serde(skip)]
+    pub(super) backends: Backends,
 }
 
 /// Where a job stands.
@@ -76,7 +90,8 @@ pub enum State {
     Elsewhere,
     /// Its head was killed, or has stopped its heartbeat.
     Lost,
-    /// It waits in a scheduler's queue. Only its status tells this from `Starting`.
+    /// It waits in a scheduler's queue. For a job with a head, only its status tells this from
+    /// `Starting`.
     Queued,
 }
 
@@ -88,6 +103,24 @@ impl State {
 }
 
 impl Record {
+    /// The record of a job that begins now, on this host.
+    pub(super) fn new(id: &str, name: Option<&str>, program: &str) -> Self {
+        Self {
+            version: FORMAT,
+            id: id.to_owned(),
+            name: name.map(str::to_owned),
+            program: program.to_owned(),
+            head: os::hostname(),
+            started_ms: os::wall_clock_ms(),
+            ..Self::default()
+        }
+    }
+
+    /// The record as it is now.
+    pub(super) fn reread(&self) -> Option<Self> {
+        Some(Self { backends: self.backends, ..Self::read(self.folder.clone())? })
+    }
+
     /// Where the job stood when this was read.
     pub fn state(&self) -> State {
         self.state.unwrap_or(if self.exit_code.is_some() { State::Ended } else { State::Lost })
@@ -122,6 +155,7 @@ impl Record {
                 (record.hosts, record.ranks) = (status.hosts, status.ranks);
                 record.logs = status.logs;
             }
+            record.is_listening = true;
             record.state = Some(if is_starting { State::Starting } else { State::Running });
             return Some(record);
         }
@@ -134,6 +168,11 @@ impl Record {
     }
 
     fn read_files(folder: PathBuf) -> Option<Self> {
+        let scheduled = scheduled::read_json(&folder, SCHEDULER);
+        Some(Self { scheduled, ..Self::read_own_files(folder)? })
+    }
+
+    fn read_own_files(folder: PathBuf) -> Option<Self> {
         let text = fs::read(folder.join(RECORD)).or_log("read a record");
         let parsed = text.as_ref().and_then(|it| serde_json::from_slice::<Self>(it).ok());
         let mut record = match parsed.filter(|record| !record.id.is_empty()) {
@@ -171,10 +210,13 @@ impl Record {
             let folder = self.folder.metadata().ok()?;
             self.started_ms = milliseconds(folder.created().or(folder.modified()).ok()?)?;
         }
-        // The only folder in a job's own holds the logs of a detached job.
+        // The logs of a detached job are in its own folder.
+        let is_logs = |path: &PathBuf| path.is_dir() && !path.ends_with(submission::FOLDER);
         let mut paths = fs::read_dir(&self.folder).ok()?.flatten().map(|entry| entry.path());
-        self.logs = self.logs.take().or_else(|| paths.find(|path| path.is_dir()));
-        if let Some((report, logs)) = self.report().zip(self.logs.as_ref()) {
+        self.logs = self.logs.take().or_else(|| paths.find(is_logs));
+        if let Some((report, logs)) =
+            self.report().filter(|it| !it.requeued).zip(self.logs.as_ref())
+        {
             self.exit_code = self.exit_code.or(Some(report.exit_code));
             self.ended_ms = self.ended_ms.or_else(|| modified_ms(&logs.join(REPORT)));
             if let Some(last) = report.attempts.last() {
@@ -186,6 +228,15 @@ impl Record {
 
     /// Sets the state of a job that has recorded no end, and whose head does not listen here.
     fn judge_without_the_head(&mut self) {
+        if self.scheduled.is_some() {
+            self.heartbeat = Marks::read(&self.folder).alive;
+            self.state = Some(match self.heartbeat {
+                None => State::Queued,
+                Some(_) if self.ranks == 0 => State::Starting,
+                Some(_) => State::Running,
+            });
+            return;
+        }
         let left_by_agents = self.folder.join(EXIT_CODE);
         if let Some(code) = fs::read_to_string(&left_by_agents).ok().and_then(|it| it.parse().ok())
         {
@@ -231,7 +282,7 @@ fn modified_ms(path: &Path) -> Option<i64> {
     milliseconds(path.metadata().ok()?.modified().ok()?)
 }
 
-fn milliseconds(time: SystemTime) -> Option<i64> {
+pub(super) fn milliseconds(time: SystemTime) -> Option<i64> {
     time.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok()
 }
 

@@ -14,7 +14,7 @@ use launch_runner_core::{Error, escape};
 use super::heartbeat::Watch;
 use super::stamps::{self, Stamper, Times};
 use super::tail::{self, Tail};
-use super::{MESSAGES, POLL_INTERVAL, Record, State};
+use super::{MESSAGES, POLL_INTERVAL, Record};
 use crate::os::OrLog;
 use crate::output::logs::{INCOMPLETE, INDEX, IndexEntry, TIMES};
 use crate::output::{Chunk, OutputSource, Screen};
@@ -84,7 +84,8 @@ impl Record {
         let (mut watch, mut messages_offset) = (Watch::new(self.clone()), 0);
         loop {
             let goes_on = selection.follow && watch.goes_on();
-            replay.show_new_pieces(goes_on && watch.record.state() == State::Elsewhere);
+            replay.is_alone = watch.record.ranks == 1 || replay.is_alone && watch.record.ranks == 0;
+            replay.show_new_pieces(goes_on && watch.record.heartbeat.is_some());
             if replay.screen.take_failure().is_some() {
                 return Ok(());
             }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::heartbeat::Watch;
 use super::marks::{self, Marks};
 use super::socket::{Client, Reply, Request};
-use super::{AttemptStatus, POLL_INTERVAL, Record, State, named_pipe};
+use super::{AttemptStatus, POLL_INTERVAL, Record, State, mailbox, named_pipe};
 use crate::model::StackGroup;
 use crate::os::OrLog;
 
@@ -29,9 +29,31 @@ pub struct Stacks {
     pub stacks: Vec<StackGroup>,
 }
 
+/// A way to a job's head.
+pub(super) enum Connection<'a> {
+    Socket(Client),
+    Mailbox(&'a Record),
+}
+
+impl Connection<'_> {
+    pub fn request(&mut self, request: &Request, timeout: Duration) -> io::Result<Reply> {
+        match self {
+            Self::Socket(client) => client.request(request, timeout),
+            Self::Mailbox(record) => {
+                let mut watch = Watch::new(Record::clone(record));
+                let may_come = || watch.goes_on() && watch.record.may_have_head();
+                mailbox::request(&record.folder, request, timeout, may_come)
+            }
+        }
+    }
+}
+
 impl Record {
     /// Stops the job as SIGTERM would, and waits until it has ended. A suspended job is resumed.
     pub fn stop(&self) -> Result<(), Error> {
+        if self.scheduled.is_some() && !self.state().is_over() {
+            return self.stop_for_good();
+        }
         if named_pipe::is_listening(&self.folder) {
             return named_pipe::stop(&self.folder).map_err(|error| self.no_answer(&error));
         }
@@ -56,10 +78,7 @@ impl Record {
         if self.state().is_over() || Marks::read(&self.folder).alive.is_none() {
             return Err(self.out_of_reach());
         }
-        marks::request_stop(&self.folder).map_err(|error| {
-            Error::cluster(format!("cannot ask job {} to stop: {error}", self.id))
-                .hint("run this command on the host where the job was started")
-        })?;
+        self.leave_a_request_to_stop()?;
         let mut watch = Watch::new(self.clone());
         while watch.goes_on() {
             std::thread::sleep(POLL_INTERVAL);
@@ -68,6 +87,13 @@ impl Record {
             State::Lost => Err(watch.record.out_of_reach()),
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn leave_a_request_to_stop(&self) -> Result<(), Error> {
+        marks::request_stop(&self.folder).map_err(|error| {
+            Error::cluster(format!("cannot ask job {} to stop: {error}", self.id))
+                .hint("run this command on the host where the job was started")
+        })
     }
 
     /// Stops the job's ranks, and waits until they have started again.
@@ -114,8 +140,15 @@ impl Record {
         }
     }
 
-    fn connect(&self) -> Result<Client, Error> {
-        Client::connect(&self.folder).or_log("connect to a job").ok_or_else(|| self.out_of_reach())
+    fn connect(&self) -> Result<Connection<'_>, Error> {
+        self.connect_any_way().or_log("connect to a job").ok_or_else(|| self.out_of_reach())
+    }
+
+    pub(super) fn connect_any_way(&self) -> io::Result<Connection<'_>> {
+        match Client::connect(&self.folder) {
+            Err(_) if self.may_have_head() => Ok(Connection::Mailbox(self)),
+            connected => connected.map(Connection::Socket),
+        }
     }
 
     fn out_of_reach(&self) -> Error {
@@ -123,6 +156,10 @@ impl Record {
             State::Elsewhere => {
                 Error::usage(format!("job {} was started on {}", self.id, self.head))
                     .hint("run this command there")
+            }
+            State::Queued | State::Starting if self.scheduled.is_some() => {
+                Error::usage(format!("job {} is queued, and has no ranks yet", self.id))
+                    .hint(format!("`launch status {}` shows when it runs", self.id))
             }
             State::Ended | State::Lost => Error::usage(format!("job {} is not running", self.id))
                 .hint("`launch ps` shows how it ended"),

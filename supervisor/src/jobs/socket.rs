@@ -86,9 +86,13 @@ fn answer_all(connection: &UnixStream, control: &Control) -> io::Result<()> {
         if requests.by_ref().take(MAX_REQUEST).read_until(b'\n', &mut line)? == 0 {
             return Ok(());
         }
-        let reply = serde_json::from_slice(&line).and_then(|request| answer(request, control));
-        write_line(connection, &reply.unwrap_or_else(|error| Reply::Error(error.to_string())))?;
+        write_line(connection, &reply_to(&line, control))?;
     }
+}
+
+pub fn reply_to(request: &[u8], control: &Control) -> Reply {
+    let reply = serde_json::from_slice(request).and_then(|request| answer(request, control));
+    reply.unwrap_or_else(|error| Reply::Error(error.to_string()))
 }
 
 fn answer(request: Request, control: &Control) -> serde_json::Result<Reply> {
@@ -125,6 +129,10 @@ fn stacks(control: &Control) -> Stacks {
 
 fn write_line(mut connection: &UnixStream, value: &impl Serialize) -> io::Result<()> {
     connection.write_all((serde_json::to_string(value)? + "\n").as_bytes())
+}
+
+pub fn remove(folder: &Path) {
+    std::fs::remove_file(folder.join(SOCKET)).or_log("remove the socket");
 }
 
 pub fn exists(folder: &Path) -> bool {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attempts::{self, AttemptStatus};
 use super::heartbeat::Watch;
-use super::socket::{Client, Reply, Request};
+use super::socket::{Reply, Request};
 use super::{Record, State, named_pipe};
 use crate::head::Control;
 use crate::model::{Attempt, RankStatus, TimeAccount};
@@ -39,6 +39,10 @@ pub struct Status {
     pub ended_ms: Option<i64>,
     /// What this status lacks and why, in a sentence.
     pub incomplete: Option<String>,
+    /// The scheduler's id for a job that was submitted, or that can be requeued.
+    pub scheduler_job: Option<String>,
+    /// Why the scheduler keeps it in the queue, in the scheduler's words.
+    pub queue_reason: Option<String>,
     /// Its attempts and ranks.
     #[serde(flatten)]
     pub details: Details,
@@ -83,6 +87,11 @@ impl Record {
         if self.state().is_over() {
             return self.status_from_the_folder(None);
         }
+        if self.scheduled.is_some() && !self.is_listening && !self.may_have_head() {
+            let error = self.scheduler_error();
+            let why = error.map(|it| format!("its state may be out of date: {}", it.message));
+            return self.status_from_the_folder(why);
+        }
         let why = match self.ask_for_details() {
             Ok(details) => {
                 let incomplete = self.missing_ranks(&details).map(str::to_owned);
@@ -91,7 +100,7 @@ impl Record {
             Err(why) => why,
         };
         // The job may have ended since its record was read.
-        match Record::read(self.folder.clone()).filter(|record| record.state().is_over()) {
+        match self.reread().filter(|record| record.state().is_over()) {
             Some(ended) => ended.status_from_the_folder(None),
             None => self.status_from_the_folder(Some(format!("its ranks cannot be shown: {why}"))),
         }
@@ -114,8 +123,13 @@ impl Record {
         if kept.last().is_some_and(|last| last.outcome.is_some()) && self.exit_code.is_some() {
             return kept;
         }
-        // An older release kept them only in the report.
-        self.report().map_or(kept, |it| it.attempts.iter().map(AttemptStatus::ended).collect())
+        let has_no_head = self.scheduled.is_some() && self.state() == State::Queued;
+        let ended = match has_no_head {
+            true => self.attempts_while_queued(),
+            // An older release kept them only in the report.
+            false => self.report().filter(|it| !it.requeued).map(|report| report.attempts),
+        };
+        ended.map_or(kept, |ended| ended.iter().map(AttemptStatus::ended).collect())
     }
 
     fn ask_for_details(&self) -> Result<Details, String> {
@@ -125,11 +139,14 @@ impl Record {
         if named_pipe::is_listening(&self.folder) {
             return Err(OLDER_HEAD.to_owned());
         }
-        let reply = Client::connect(&self.folder)
-            .and_then(|mut client| client.request(&Request::Details, REPLY_TIMEOUT));
+        let reply =
+            self.connect_any_way().and_then(|mut it| it.request(&Request::Details, REPLY_TIMEOUT));
         match reply.or_log("ask for a job's details") {
             Some(Reply::Details(details)) => Ok(*details),
             Some(_) => Err(OLDER_HEAD.to_owned()),
+            None if self.scheduled.is_some() => {
+                Err("its head has not answered, and its node may have failed".to_owned())
+            }
             None => Err("its head has not answered, and may be suspended".to_owned()),
         }
     }
@@ -148,11 +165,12 @@ impl Record {
 
     fn status_from_the_folder(&self, incomplete: Option<String>) -> Status {
         let attempts = self.attempts();
+        let lacks_attempts = attempts.is_empty() && self.scheduled.is_none();
         let incomplete = incomplete
             .or_else(|| self.is_damaged.then(|| self.damage()))
-            .or_else(|| attempts.is_empty().then(|| "its attempts were not recorded".to_owned()));
+            .or_else(|| lacks_attempts.then(|| "its attempts were not recorded".to_owned()));
         // The time of an attempt that has not ended is not known here.
-        let time = sum(&attempts).filter(|_| self.state() == State::Ended);
+        let time = sum(&attempts).filter(|_| matches!(self.state(), State::Ended | State::Queued));
         let goodput = time.as_ref().and_then(TimeAccount::goodput);
         self.status_with(Details { goodput, time, attempts, ..Details::default() }, incomplete)
     }
@@ -169,6 +187,8 @@ impl Record {
             started_ms: self.started_ms,
             ended_ms: self.ended_ms,
             incomplete,
+            scheduler_job: self.scheduler_job().map(str::to_owned),
+            queue_reason: self.queue_reason(),
             details,
         }
     }

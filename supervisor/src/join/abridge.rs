@@ -19,7 +19,7 @@ pub fn event(mut event: Event) -> Option<Event> {
         | Event::Warming(text)
         | Event::Warning(text)
         | Event::Notice(text) => shorten(text),
-        Event::Restarting(it) => attempt(it),
+        Event::Restarting(it) | Event::Requeued(it) => attempt(it),
         _ => {}
     }
     Some(event)

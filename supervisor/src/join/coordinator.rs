@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::abridge;
 use super::handshake::{Candidate, Connection};
 use super::port::Port;
-use crate::head::{self, AgentSet, Control, Inbox, JobConfig};
+use crate::head::{self, AgentSet, Control, Inbox, JobConfig, WithScheduler};
 use crate::machine::{Command, MachineInput, Pool};
 use crate::model::{AgentId, Event, HostId, Report};
 use crate::os::OrLog;
@@ -68,7 +68,11 @@ impl OwnHead {
         let is_found = coordinator.is_found.subscribe();
         let mut machine = config.machine(Pool::default());
         let address = (Ipv4Addr::LOCALHOST, 0).into();
-        let running = async move { head::run(&mut machine, &mut coordinator, &mut inbox).await };
+        let allocation = config.allocation.clone();
+        let running = async move {
+            let mut agents = WithScheduler::new(&mut coordinator, allocation);
+            head::run(&mut machine, &mut agents, &mut inbox).await
+        };
         (Self { address, control, task: JoinSet::new(), is_found }, running)
     }
 }
@@ -314,7 +318,7 @@ impl AgentSet for Coordinator {
             Command::Publish(event) => self.publish(event, pool),
             Command::End(report) => self.close(*report).await,
             // Something else starts the members.
-            Command::Launch { .. } => {}
+            Command::Launch { .. } | Command::Scheduler(_) => {}
         }
         Ok(())
     }

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use launch_runner_core::acquire::HostUpdate;
 use launch_runner_core::roster::Roster;
+use launch_runner_core::submit::JobState;
 use launch_runner_core::{Error, Remark};
 use strum::IntoStaticStr;
 
+use super::SchedulerCommand;
 use crate::model::{AgentId, Event, HostId, Report, Signal};
 use crate::protocol::{AgentIdentity, FromAgent, JoinRequest, SignalSender, ToAgent};
 
@@ -66,6 +68,8 @@ pub enum MachineInput {
     GetStatus,
     /// The user wants the ranks stopped, and started again.
     Restart,
+    /// What the scheduler says about the job that the head runs in, if it has answered.
+    Scheduler(Option<JobState>),
 }
 
 /// Something that the machine wants done.
@@ -96,6 +100,7 @@ pub enum Command {
     },
     Send(AgentId, ToAgent),
     Publish(Event),
+    Scheduler(SchedulerCommand),
     /// Always the last. Every agent that is left is to exit.
     End(Box<Report>),
 }

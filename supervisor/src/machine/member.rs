@@ -315,6 +315,7 @@ impl MemberMachine {
             | MachineInput::SyncProgress
             | MachineInput::LauncherExited { .. }
             | MachineInput::HostUpdate(..)
+            | MachineInput::Scheduler(_)
             | MachineInput::JoinRequest(_) => {}
         }
     }

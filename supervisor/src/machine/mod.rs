@@ -5,10 +5,12 @@
 //! Each instance of a joined job also has a [`MemberMachine`], which decides for its own host.
 
 mod admission;
+mod allocation;
 mod blame;
 mod choice;
 mod fence;
 mod gathering;
+mod handover;
 mod heartbeats;
 mod host;
 mod io;
@@ -36,7 +38,10 @@ use std::time::Duration;
 use launch_runner_core::Error;
 use launch_runner_core::roster::Planner;
 
+use self::allocation::InAllocation;
+pub use self::allocation::{SchedulerCommand, Warning};
 use self::gathering::{Gathered, Gathering};
+pub use self::handover::{Allocation, Handover, Parting, cancelled};
 use self::host::{HostState, LauncherState};
 pub use self::io::{Command, MachineInput};
 pub use self::member::{MemberCommand, MemberInput, MemberMachine, Purpose};
@@ -79,6 +84,8 @@ pub struct Machine {
     time_limit: Option<Time>,
     /// When an elastic job next tries its lost hosts. `None` until it has done so once.
     reconnect_at: Option<Time>,
+    /// Set if the job may outlast the scheduler's allocation that its head runs in.
+    allocation: Option<InAllocation>,
 }
 
 impl Machine {
@@ -99,6 +106,7 @@ impl Machine {
             queue_reasons: BTreeSet::new(),
             time_limit: None,
             reconnect_at: None,
+            allocation: None,
         }
     }
 
@@ -130,7 +138,8 @@ impl Machine {
             Phase::Ended => None,
         };
         let own = [self.time_limit, self.reconnect_at, self.status_deadline(), of_phase];
-        let earliest = world.earliest(own.into_iter().chain(world.launcher.deadlines()));
+        let own = own.into_iter().chain(self.allocation.iter().flat_map(InAllocation::deadlines));
+        let earliest = world.earliest(own.chain(world.launcher.deadlines()));
         earliest.map_or(world.heartbeat_check_at, |at| at.min(world.heartbeat_check_at))
     }
 
@@ -148,6 +157,7 @@ impl Machine {
         if self.time_limit.take_if(|limit| now >= *limit).is_some() {
             self.end(Outcome::TimedOut, 124);
         }
+        self.follow_allocation();
         while self.advance() {}
     }
 
@@ -201,6 +211,7 @@ impl Machine {
             (MachineInput::GetStacks, _) => world.publish(Event::Stacks(Vec::new())),
             (MachineInput::GetStatus, _) => self.on_status_request(),
             (MachineInput::Restart, _) => self.on_restart_request(),
+            (MachineInput::Scheduler(state), _) => self.on_scheduler_answer(state),
             (MachineInput::SyncProgress | MachineInput::Signal(..), _) => {}
         }
     }
@@ -300,6 +311,7 @@ impl Machine {
     }
 
     fn cancel(&mut self, signal: Signal, sender: SignalSender) {
+        self.note_cancellation(signal, sender);
         if let Phase::Running(run) = &mut self.phase {
             match sender {
                 SignalSender::Scheduler if self.world.rules.leave_kill_to_scheduler => {
@@ -342,7 +354,7 @@ impl Machine {
 
     /// Ends the job, with `last` as its last attempt.
     fn conclude(&mut self, last: Option<Attempt>) {
-        let number = self.attempts.len() as u32;
+        let number = self.next_attempt_number();
         if let Some(mut attempt) = last {
             self.world.stamp(&mut attempt);
             let time = attempt.time.or(self.time_between_attempts());
@@ -350,6 +362,7 @@ impl Machine {
         }
         self.pass_fence();
         self.phase = Phase::Ended;
+        self.store_handover();
         let not_restarted = self.why_not_restarted();
         let world = &mut self.world;
         if let Some(last) = self.attempts.last_mut() {
@@ -377,6 +390,16 @@ impl Machine {
         }
     }
 
+    fn begin_attempt(&mut self, hosts: Vec<HostId>) {
+        if self.attempts.is_empty() {
+            let left = self.world.rules.timeout.map(|it| it.saturating_sub(self.earlier_time()));
+            self.time_limit = left.map(|left| self.world.now + left);
+        }
+        let run = Run::begin(self.next_attempt_number(), hosts, &mut self.world);
+        self.phase = Phase::Running(Box::new(run));
+        self.note_attempt_begun();
+    }
+
     /// Lets the phase do what is due, and says whether another phase has begun.
     fn advance(&mut self) -> bool {
         let world = &mut self.world;
@@ -388,12 +411,7 @@ impl Machine {
                 Gathered::Hosts(hosts) => {
                     self.pass_fence();
                     self.queue_reasons.clear();
-                    let world = &mut self.world;
-                    if self.attempts.is_empty() {
-                        self.time_limit = world.rules.timeout.map(|limit| world.now + limit);
-                    }
-                    let run = Run::begin(self.attempts.len() as u32, hosts, world);
-                    self.phase = Phase::Running(Box::new(run));
+                    self.begin_attempt(hosts);
                 }
             },
             Phase::Running(run) => {

@@ -27,6 +27,8 @@ pub struct History {
     pub has_matched: bool,
     pub has_warned_of_no_match: bool,
     futile_attempts: u32,
+    /// An attempt of this head has got further than all before it.
+    has_got_further: bool,
     /// When the last attempt ended, and how long the job has been in a queue since.
     idle_since: Time,
     queued: Duration,
@@ -34,6 +36,21 @@ pub struct History {
 }
 
 impl History {
+    /// Goes on from the [`steps`](Self::steps) of an earlier head.
+    pub fn resume(&mut self, highest_step: Option<u64>, has_gone_back: bool) {
+        (self.highest_step, self.has_gone_back) = (highest_step, has_gone_back);
+    }
+
+    /// The highest step, and whether the step has ever gone back, with the `running` attempt's.
+    pub fn steps(&self, running: Option<&Timeline>) -> (Option<u64>, bool) {
+        let highest = self.highest_step.max(running.and_then(Timeline::highest_step));
+        (highest, running.map_or(self.has_gone_back, Timeline::has_gone_back))
+    }
+
+    pub fn has_got_further(&self, running: Option<&Timeline>) -> bool {
+        self.has_got_further || running.is_some_and(Timeline::has_got_further)
+    }
+
     pub fn set_queued(&mut self, is_queued: bool, now: Time) {
         self.queued += self.queued_at.map_or(Duration::ZERO, |at| now - at);
         self.queued_at = is_queued.then_some(now);
@@ -54,7 +71,7 @@ impl History {
         self.highest_step = self.highest_step.max(timeline.highest_step());
         self.has_gone_back = timeline.has_gone_back();
         if timeline.has_got_further() {
-            self.futile_attempts = 0;
+            (self.futile_attempts, self.has_got_further) = (0, true);
         } else if matches!(outcome, Outcome::Failed | Outcome::Hung) {
             self.futile_attempts += 1;
         }

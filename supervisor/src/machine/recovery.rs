@@ -46,7 +46,7 @@ impl Machine {
         if attempt.outcome == Outcome::Cancelled {
             attempt.reason = attempt.reason.or(self.ending.as_ref().and_then(|it| it.reason));
         }
-        if !self.claim_restart(&attempt) {
+        if self.must_leave_after(&attempt, &lost_hosts) || !self.claim_restart(&attempt) {
             return self.conclude(Some(attempt));
         }
         // The restart that was asked for will not happen, so this attempt ends as the job does.
@@ -86,7 +86,10 @@ impl Machine {
             }
         }
         match Gathering::again(world, &attempt, hosts, backoff) {
-            Some(gathering) => self.phase = Phase::Gathering(Box::new(gathering)),
+            Some(gathering) => {
+                self.phase = Phase::Gathering(Box::new(gathering));
+                self.store_handover();
+            }
             None if is_deliberate(&attempt) => {
                 self.conclude(Some(Attempt::from_error(Error::cluster("too few hosts are left"))));
             }

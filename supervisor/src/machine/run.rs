@@ -4,6 +4,7 @@ mod lateness;
 mod lineup;
 mod progress;
 mod sampling;
+mod saving;
 mod spares;
 mod stacks;
 mod stopping;
@@ -73,6 +74,8 @@ pub struct Run {
     stack_request: Option<StackRequest>,
     stopping: Option<Stopping>,
     is_kill_left_to_scheduler: bool,
+    /// The ranks have been told that the time limit of the allocation is near.
+    is_saving: bool,
     /// The spares that have been told what to import.
     warm_spares: BTreeSet<HostId>,
 }
@@ -105,6 +108,7 @@ impl Run {
             stack_request: None,
             stopping: None,
             is_kill_left_to_scheduler: false,
+            is_saving: false,
             warm_spares: BTreeSet::new(),
         };
         run.probing = Some(run.send_probes(world));
@@ -206,14 +210,16 @@ impl Run {
     fn on_exit(&mut self, host: HostId, mut process: ProcessExit, world: &mut World) {
         process.exit.host = world.pool[host].name().to_owned();
         // A scheduler kills the ranks of a launcher that was killed, so they are not to blame.
-        if world.pool[host].launcher == LauncherState::Killed {
+        if world.pool[host].launcher == LauncherState::Killed || self.is_saving {
             process.was_stopped = true;
             process.traceback_age = None;
         }
         let is_failure = process.is_failure && !process.was_stopped;
         world.publish(Event::Exited(process.exit.clone()));
         self.evidence.blame.add(world.now, host, process);
-        if self.evidence.blame.is_certain() {
+        if self.is_saving {
+            self.stop_if_all_have_saved(world);
+        } else if self.evidence.blame.is_certain() {
             self.failed_at.get_or_insert(world.now);
             self.stop(self.delayed_stop.map_or(Outcome::Failed, |(_, first)| first), 1, world);
         } else if is_failure {
@@ -337,6 +343,7 @@ impl Run {
         if !can_grow
             || self.delayed_stop.is_some()
             || self.is_stopping()
+            || self.is_saving
             || world.now < self.no_growth_until
         {
             self.grow_at = None;

@@ -52,6 +52,11 @@ impl RankTable {
         self.exit_codes.extend(exit.rank.map(|rank| (rank, exit.code)));
     }
 
+    /// How many ranks have exited.
+    pub fn exited(&self) -> usize {
+        self.exit_codes.len()
+    }
+
     /// When to stop waiting, if an answer is still to come.
     pub fn deadline(&self) -> Option<Time> {
         self.deadline.filter(|_| !self.pending.is_empty())
@@ -104,10 +109,10 @@ impl Machine {
             _ => (None, None),
         };
         let between = Attempt { time: self.time_between_attempts(), ..Attempt::default() };
-        let time =
-            TimeAccount::of(self.attempts.iter().chain([current.as_ref().unwrap_or(&between)]));
+        let attempts = [self.earlier_attempts(), &self.attempts].concat();
+        let time = TimeAccount::of(attempts.iter().chain([current.as_ref().unwrap_or(&between)]));
         Some(LiveStatus {
-            attempts: self.attempts.clone(),
+            attempts,
             current,
             time,
             goodput: time.and_then(|time| time.goodput()),

@@ -101,6 +101,8 @@ pub enum Event {
     Verdict(String),
     /// These ranks, and no others, now keep their peers waiting at collectives.
     Slow(Vec<u32>),
+    /// The job's last allocation ended with this attempt, before its head could report that.
+    Requeued(Box<Attempt>),
 }
 
 /// One of a process's output streams.

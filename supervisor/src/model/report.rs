@@ -25,6 +25,12 @@ pub struct Report {
     /// for progress.
     #[serde(default)]
     pub goodput: Option<f64>,
+    /// Only its allocation has ended, and the job goes on in another.
+    #[serde(default)]
+    pub requeued: bool,
+    /// Why a job whose allocation has ended does not go on in another.
+    #[serde(default)]
+    pub not_requeued: Option<String>,
 }
 
 impl Report {
@@ -32,7 +38,17 @@ impl Report {
         let exit_code = attempts.last().map_or(0, |attempt| attempt.exit_code);
         let goodput = TimeAccount::of(&attempts).and_then(|time| time.goodput());
         let job_id = job_id.to_owned();
-        Self { version: 1, job_id, exit_code, attempts, not_restarted: None, goodput }
+        let (not_restarted, not_requeued, requeued) = (None, None, false);
+        Self {
+            version: 1,
+            job_id,
+            exit_code,
+            attempts,
+            not_restarted,
+            goodput,
+            requeued,
+            not_requeued,
+        }
     }
 
     /// The report of a job that `error` kept from starting.
@@ -91,7 +107,7 @@ pub struct Attempt {
     pub unconfirmed: Vec<String>,
     /// What the evidence says about a hang, or about a failure that another rank has caused.
     pub verdict: Option<String>,
-    /// Who stopped it, if it was cancelled.
+    /// Who stopped it, if it was cancelled or its allocation has ended.
     pub reason: Option<Reason>,
     /// The id of the scheduler's job that it ran in.
     pub scheduler_job: Option<String>,
@@ -153,6 +169,12 @@ pub enum Reason {
     Restart,
     /// A signal, such as that of Ctrl-C.
     Signal,
+    /// The time limit of the scheduler's allocation.
+    TimeLimit,
+    /// The scheduler, which gave its hosts to another job.
+    Preempted,
+    /// The failure of a node of the scheduler's allocation.
+    NodeFailure,
 }
 
 /// How one process ended.

@@ -28,6 +28,9 @@ impl Report {
     /// it is empty, or with a pattern for progress the one line about its goodput.
     pub fn message(&self) -> String {
         let Some((last, earlier)) = self.attempts.split_last() else { return String::new() };
+        if self.requeued {
+            return format!("requeueing: {last}");
+        }
         let went_well =
             matches!(last.outcome, Outcome::Succeeded | Outcome::Finished | Outcome::OutputClosed);
         if earlier.is_empty() && went_well && last.survivors.is_empty() && last.killed.is_empty() {
@@ -46,6 +49,7 @@ impl Report {
             lines.push(format!("not confirmed: that all old processes have ended on {hosts}"));
         }
         lines.extend(self.not_restarted.iter().map(|reason| format!("not restarted: {reason}")));
+        lines.extend(self.not_requeued.iter().map(|reason| format!("not requeued: {reason}")));
         lines.extend(self.time().and_then(goodput));
         lines.join("\n")
     }
@@ -105,6 +109,15 @@ impl Attempt {
             (Outcome::Cancelled, ..) if self.reason == Some(Reason::Stop) => {
                 "stopped by launch stop".to_owned()
             }
+            (Outcome::Cancelled, ..) if self.reason == Some(Reason::TimeLimit) => {
+                "stopped for the time limit".to_owned()
+            }
+            (Outcome::Cancelled, ..) if self.reason == Some(Reason::Preempted) => {
+                "preempted by another job".to_owned()
+            }
+            (Outcome::Cancelled, ..) if self.reason == Some(Reason::NodeFailure) => {
+                "stopped by the failure of a node".to_owned()
+            }
             (Outcome::Cancelled, ..) => {
                 format!("stopped by {}", signal::name(i32::from(self.exit_code) - 128))
             }
@@ -121,8 +134,10 @@ impl Attempt {
             return error.hint.as_deref();
         }
         let Some(culprit) = &self.culprit else {
-            return (!self.killed.is_empty())
-                .then_some("raise --grace to give ranks longer to save");
+            return (!self.killed.is_empty()).then_some(match self.reason {
+                Some(Reason::TimeLimit) => "give the ranks longer to save: --checkpoint-signal",
+                _ => "raise --grace to give ranks longer to save",
+            });
         };
         let problem = culprit.problem.as_deref().unwrap_or_default();
         if problem.starts_with(OUT_OF_MEMORY) {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use launch_runner_core::Error;
@@ -124,18 +125,32 @@ impl Logs {
                 Err(Error::usage(format!("cannot keep logs in {}: {error}", parent.display()))
                     .hint("give --log-dir a folder that you can write to"))
             }
-            _ => Ok(Self {
-                folder,
-                index: Log { stays_open: true, ..Log::default() },
-                times: Log { stays_open: true, ..Log::default() },
-                last_time_ms: 0,
-                logs: HashMap::new(),
-                attempt: 0,
-                open_files: 0,
-                is_index_torn: false,
-                is_marked_incomplete: false,
-                has_warned: false,
-            }),
+            _ => Ok(Self::in_folder(folder)),
+        }
+    }
+
+    /// Goes on with the logs of an earlier head, which may have been killed within a line.
+    pub fn reopen(folder: PathBuf) -> Self {
+        let mut logs = Self::in_folder(folder);
+        for name in [INDEX, TIMES] {
+            end_last_line(&logs.folder.join(name)).or_log("end the last line of a file of logs");
+        }
+        logs.index.length = logs.folder.join(INDEX).metadata().map(|file| file.len()).ok();
+        logs
+    }
+
+    fn in_folder(folder: PathBuf) -> Self {
+        Self {
+            folder,
+            index: Log { stays_open: true, ..Log::default() },
+            times: Log { stays_open: true, ..Log::default() },
+            last_time_ms: 0,
+            logs: HashMap::new(),
+            attempt: 0,
+            open_files: 0,
+            is_index_torn: false,
+            is_marked_incomplete: false,
+            has_warned: false,
         }
     }
 
@@ -193,6 +208,15 @@ impl Logs {
         let is_first = !std::mem::replace(&mut self.has_warned, true);
         is_first.then(|| format!("the logs in {} will have gaps: {error}", self.folder.display()))
     }
+}
+
+/// Adds a newline to a file that ends without one, so that what is appended has its own line.
+pub fn end_last_line(path: &Path) -> io::Result<()> {
+    let (mut file, mut last) = (OpenOptions::new().read(true).append(true).open(path)?, [b'\n']);
+    if let Some(offset) = file.metadata()?.len().checked_sub(1) {
+        file.read_exact_at(&mut last, offset)?;
+    }
+    if last == *b"\n" { Ok(()) } else { file.write_all(b"\n") }
 }
 
 pub fn write_report(folder: &Path, report: &Report) -> io::Result<()> {

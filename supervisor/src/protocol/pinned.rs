@@ -18,8 +18,12 @@ use super::*;
 use crate::model::{Event, Outcome, Reason, Signal, Stream};
 
 /// Each revision of the protocol, and the hash of its encoding. Add a row, and never change one.
-const REVISIONS: &[(&str, &str)] =
-    &[("1", "b8ca59f28799326c"), ("2", "ec35fabc4d6de486"), ("3", "8be794019cf40d2d")];
+const REVISIONS: &[(&str, &str)] = &[
+    ("1", "b8ca59f28799326c"),
+    ("2", "ec35fabc4d6de486"),
+    ("3", "8be794019cf40d2d"),
+    ("4", "1f0449c244a83b7c"),
+];
 
 /// Follows every variant of every enum in the messages.
 fn trace() -> Tracer {

@@ -83,6 +83,8 @@ fn config(scenario: &Scenario, member: Option<usize>) -> Arc<JobConfig> {
         settings,
         agent_program: None,
         exit_code_file: None,
+        allocation: None,
+        log_folder: None,
         is_survey: false,
         acquisition: None,
     })

@@ -36,7 +36,9 @@ pub fn adapt(request: &mut Request, caller: &Caller) -> Result<(), Error> {
     request.json |= typed.is_set("--json");
     request.warm |= typed.is_set("--warm");
     read_watching(&typed, "--hang_timeout", &mut request.supervision)?;
-    let words = typed.without(&["--dry_run", "--json", "--progress", "--hang_timeout"]);
+    request.requeue = typed.parsed("--requeue", "a whole number")?.unwrap_or(request.requeue);
+    let words =
+        typed.without(&["--dry_run", "--json", "--progress", "--hang_timeout", "--requeue"]);
     request.args.extend_from_slice(&words);
     let flags = Flags::parse(&words);
     refuse_options(request, &flags)?;

@@ -64,7 +64,7 @@ static HELP: Flag = Flag::switch(&["--help", "-h"], "Print this help");
 
 /// The flags that we add to every dialect. They cannot be abbreviated, so that no abbreviation that
 /// the original accepts becomes ambiguous.
-static ADDED_FLAGS: [Flag; 5] = [
+static ADDED_FLAGS: [Flag; 6] = [
     Flag::switch(&["--dry-run"], "Print the plan and start nothing"),
     Flag::switch(&["--json"], "Print the dry run, or the final report, as JSON"),
     Flag::switch(&["--warm"], "Import the script's libraries once, and fork the ranks"),
@@ -74,6 +74,7 @@ static ADDED_FLAGS: [Flag; 5] = [
         "D|auto",
         "Show stacks and stop after this long with no output, or no progress",
     ),
+    Flag::value(&["--requeue"], "N", "In a batch job, go on in up to N new allocations"),
 ];
 
 /// The flags of one command.
@@ -257,6 +258,7 @@ impl Arguments {
             dry_run: self.is_set("--dry-run"),
             json: self.is_set("--json"),
             warm: self.is_set("--warm"),
+            requeue: self.parsed("--requeue", "a whole number")?.unwrap_or(0),
             ..Request::default()
         };
         // A dialect with its own flag for the grace period clears this when that flag is given.

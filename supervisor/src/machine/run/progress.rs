@@ -119,7 +119,8 @@ impl Run {
     /// Since when the ranks should have made progress, while they are running.
     fn quiet_since(&self) -> Option<Time> {
         let progress = &self.progress;
-        let is_watched = self.not_spawned.is_empty() && !self.is_stopping() && !progress.has_hung;
+        let is_ending = self.is_stopping() || self.is_saving;
+        let is_watched = self.not_spawned.is_empty() && !is_ending && !progress.has_hung;
         is_watched.then(|| progress.last_sign_at.max(progress.blocked_at))
     }
 
@@ -186,11 +187,16 @@ impl Run {
 
     /// The attempt so far, and its ranks.
     pub fn status(&mut self, world: &World) -> (Attempt, Vec<RankStatus>) {
+        (self.so_far(world), self.progress.ranks.take_rows(&self.hosts, world))
+    }
+
+    /// The attempt's outcome, its exit code and its end mean nothing yet.
+    pub fn so_far(&self, world: &World) -> Attempt {
         let mut attempt = self.evidence.attempt.clone();
         attempt.seconds = (world.now - self.progress.began).as_secs_f64();
         attempt.scheduler_job = attempt.scheduler_job.or(world.scheduler_job.clone());
         self.add_times(&mut attempt, world);
-        (attempt, self.progress.ranks.take_rows(&self.hosts, world))
+        attempt
     }
 }
 

@@ -1,7 +1,9 @@
 //! The machine against simulated agents, in virtual time.
 
+mod allocation;
 mod cases;
 mod fencing;
+mod handover;
 mod leavers;
 mod logins;
 mod member;

@@ -10,6 +10,8 @@ use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 use strum::VariantNames;
 
+use super::allocation::any_state;
+use super::handover::handover;
 use super::simulation::{SECOND, Simulation, rules, unreachable};
 use crate::machine::{MachineInput, Rules, Supply};
 use crate::model::{AgentId, Attempt, Event, Outcome, Signal, Stream};
@@ -89,6 +91,7 @@ fn apply(it: &mut Simulation, (action, agent, choice): Step) -> bool {
         17 if choice < 32 => it.input(MachineInput::Restart),
         17 => it.send(agent, FromAgent::Restart),
         18 => it.send(agent, any_progress(choice)),
+        19 if choice < 32 => it.input(MachineInput::Scheduler(any_state(choice))),
         _ => drop(it.deliver(agent)),
     }
     false
@@ -170,7 +173,12 @@ fn launcher_acts(it: &mut Simulation, agent: usize, choice: usize) {
 }
 
 fn check(rules: Rules, hosts: usize, steps: Vec<Step>) -> Result<Simulation, TestCaseError> {
-    let mut it = Simulation::new(rules.clone(), hosts);
+    let is_in_allocation = steps.len().is_multiple_of(3);
+    let signal = if steps.len().is_multiple_of(2) { Signal::User1 } else { Signal::Terminate };
+    let mut it = Simulation::with(rules.clone(), hosts, |machine| match is_in_allocation {
+        true => machine.in_allocation(handover(1), Some((signal, 8 * SECOND)), None),
+        false => machine,
+    });
     let mut attempts_when_told_to_end = None;
     for step in steps {
         if apply(&mut it, step) {

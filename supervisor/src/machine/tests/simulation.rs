@@ -93,6 +93,7 @@ pub struct Simulation {
     pub attempts: Vec<Vec<usize>>,
     pub sent: Vec<ToAgent>,
     pub events: Vec<Event>,
+    pub to_scheduler: Vec<crate::machine::SchedulerCommand>,
     pub rejections: Vec<Error>,
     pub ended: Option<Vec<Attempt>>,
     pub not_restarted: Option<String>,
@@ -102,6 +103,10 @@ pub struct Simulation {
 
 impl Simulation {
     pub fn new(rules: Rules, hosts: usize) -> Self {
+        Self::with(rules, hosts, |machine| machine)
+    }
+
+    pub fn with(rules: Rules, hosts: usize, set_up: impl FnOnce(Machine) -> Machine) -> Self {
         let mut pool = Pool::default();
         let is_joined = rules.supply == Supply::Joining;
         let agents_per_host = if rules.supply == Supply::Mpi { 2 } else { 1 };
@@ -110,7 +115,7 @@ impl Simulation {
         }
         let mut this = Self {
             outboxes: vec![VecDeque::new(); pool.agent_count()],
-            machine: Machine::new(rules.clone(), Arc::new(TwoRanks), pool),
+            machine: set_up(Machine::new(rules.clone(), Arc::new(TwoRanks), pool)),
             rules,
             now: Time::ZERO,
             connected: BTreeSet::new(),
@@ -124,6 +129,7 @@ impl Simulation {
             attempts: Vec::new(),
             sent: Vec::new(),
             events: Vec::new(),
+            to_scheduler: Vec::new(),
             rejections: Vec::new(),
             ended: None,
             not_restarted: None,
@@ -258,6 +264,7 @@ impl Simulation {
                 self.send(agent, FromAgent::MemberReady { facts: Box::default(), slots: 2 });
             }
             Command::Postpone(_) => {}
+            Command::Scheduler(command) => self.to_scheduler.push(command),
             Command::Reject(error) => self.rejections.push(error),
             Command::Preload { .. } => {}
             Command::Start { hosts, .. } => {

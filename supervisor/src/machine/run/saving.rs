@@ -1,0 +1,60 @@
+//! Letting the ranks save before the time limit of their allocation.
+//!
+//! A rank that has saved may exit in any way, and its peers may still be writing then. So from the
+//! signal on, no exit is a failure, and none stops the others.
+
+use std::time::Duration;
+
+use super::Run;
+use crate::machine::World;
+use crate::machine::progress::Timeline;
+use crate::model::{Outcome, Reason, Signal};
+use crate::protocol::ToAgent;
+
+impl Run {
+    /// Sends the ranks `signal`, and waits for them with no limit until
+    /// [`stop_within`](Self::stop_within) sets one.
+    pub fn ask_to_save(&mut self, signal: Signal, world: &mut World) {
+        if self.is_stopping() || self.delayed_stop.is_some() {
+            return;
+        }
+        self.is_saving = true;
+        if signal == Signal::Terminate || !self.not_spawned.is_empty() {
+            self.set_kill_left_to_scheduler(true, world);
+            self.stop_for_the_time_limit(world);
+        } else {
+            world.send(&self.agents, &ToAgent::Signal(signal));
+        }
+    }
+
+    /// Stops the ranks that are left, and has them killed after `grace`.
+    pub fn stop_within(&mut self, grace: Duration, world: &mut World) {
+        world.rules.grace = grace;
+        // The agents learn of the new grace period only when this changes.
+        self.is_kill_left_to_scheduler = true;
+        self.set_kill_left_to_scheduler(false, world);
+        self.stop_for_the_time_limit(world);
+    }
+
+    pub(super) fn stop_if_all_have_saved(&mut self, world: &mut World) {
+        if self.progress.ranks.exited() >= self.evidence.attempt.ranks as usize {
+            self.stop_for_the_time_limit(world);
+        }
+    }
+
+    fn stop_for_the_time_limit(&mut self, world: &mut World) {
+        let code = Signal::Terminate.exit_code();
+        self.stop_for(Some(Reason::TimeLimit), Outcome::Cancelled, code, world);
+    }
+
+    /// Whether the attempt is stopping for a reason that ends the job in any allocation.
+    pub fn has_ended_by_itself(&self) -> bool {
+        let outcome = self.evidence.attempt.outcome;
+        self.is_stopping()
+            && matches!(outcome, Outcome::Succeeded | Outcome::Finished | Outcome::TimedOut)
+    }
+
+    pub fn timeline(&self) -> &Timeline {
+        &self.progress.timeline
+    }
+}
