@@ -148,6 +148,9 @@ impl Machine {
     pub(super) fn note_attempt_begun(&mut self) {
         if let Some(allocation) = &mut self.allocation {
             allocation.handover.current.has_lost_node = false;
+            if let Phase::Running(run) = &self.phase {
+                allocation.lost_nodes.retain(|host| !run.has(*host));
+            }
             allocation.has_outlived_loss = self.world.launcher.log.has_unreachable_host();
             self.store_handover();
         }
@@ -216,9 +219,28 @@ impl Machine {
         }
         self.store_handover();
         self.requeue_if_ending();
+        self.give_up_lost_nodes();
         if is_replaced && self.ending.is_none() {
             // The scheduler's signal has not come, as on a node that it cannot reach.
             self.end_with(cancelled(Reason::Scheduler, true));
+        }
+    }
+
+    /// Once the scheduler has ended the allocation, it would kill the head long before a lost node's
+    /// lease runs out. The scheduler itself then keeps the next allocation apart from this one.
+    fn give_up_lost_nodes(&mut self) {
+        let ending = self.allocation.as_ref().filter(|it| it.handover.current.is_ending());
+        let lost = Vec::from_iter(ending.into_iter().flat_map(|it| &it.lost_nodes).copied());
+        for agent in self.world.pool.agents_of(&lost) {
+            self.stop_waiting_for(agent);
+        }
+    }
+
+    /// The scheduler says that `host` has failed.
+    pub(super) fn note_failed_node(&mut self, host: HostId) {
+        if let Some(allocation) = &mut self.allocation {
+            allocation.lost_nodes.insert(host);
+            self.give_up_lost_nodes();
         }
     }
 
@@ -287,13 +309,10 @@ impl Machine {
         if attempt.outcome != Outcome::HostLost || handover.requeues >= handover.max_requeues {
             return false;
         }
-        let is_down = |host: &&HostId| {
-            let host = &world.pool[**host];
-            host.state == HostState::Unresponsive
-                || host.is_quiet
-                || world.launcher.log.has_unreachable_host()
+        let is_silent = |host: &&HostId| {
+            world.pool[**host].state == HostState::Unresponsive || world.pool[**host].is_quiet
         };
-        allocation.lost_nodes.extend(lost.iter().filter(is_down));
+        allocation.lost_nodes.extend(lost.iter().filter(is_silent));
         world.pool.hosts().len() - allocation.lost_nodes.len() < world.rules.size.min_hosts
     }
 }

@@ -95,7 +95,7 @@ impl Allocation {
             .is_some_and(|it| it.requeues > self.number && it.phase != JobPhase::Ended)
     }
 
-    fn is_ending(&self) -> bool {
+    pub(super) fn is_ending(&self) -> bool {
         matches!(self.phase(), Some(JobPhase::Ending | JobPhase::Ended))
     }
 
@@ -212,16 +212,10 @@ impl Handover {
                 let is_still_the_warning = last.reason == Some(Reason::TimeLimit) && is_cancelled;
                 let cancellation = is_still_the_warning.then_some(Reason::Scheduler);
                 last.reason = current.stopped_by.or(interruption).or(cancellation).or(last.reason);
-                match last.reason {
-                    Some(Reason::Scheduler) => {
-                        last.error = Some(by_the_scheduler(interruption.is_some()));
-                    }
-                    // It is chance whether the head hears first of the loss, or the signal.
-                    Some(Reason::NodeFailure) => {
-                        (last.outcome, last.exit_code) = (Outcome::HostLost, 125);
-                        last.error = Some(Error::cluster("the scheduler has lost a node"));
-                    }
-                    _ => {}
+                if let Some(reason @ (Reason::Scheduler | Reason::NodeFailure)) = last.reason {
+                    let Attempt { outcome, exit_code, error, .. } =
+                        cancelled(reason, interruption.is_some());
+                    (last.outcome, last.exit_code, last.error) = (outcome, exit_code, error);
                 }
             }
             Outcome::HostLost | Outcome::Error if is_for_hosts || is_schedulers_doing => {
@@ -304,8 +298,7 @@ impl Handover {
         let mut ending = cancelled(reason, true);
         if current.explanation().is_none() && reason == Reason::NodeFailure {
             let error = Error::cluster("the node of the job's head has failed").at(&current.head);
-            ending.error = Some(error.hint("see `sinfo -R`, or the scheduler's own log"));
-            (ending.outcome, ending.exit_code) = (Outcome::HostLost, 125);
+            ending.error = Some(error);
             ending.lost_hosts = vec![current.head.clone()];
         }
         if current.has_concluded || is_unexplained {
@@ -336,6 +329,9 @@ impl Handover {
 
     /// Ends a job that the scheduler has ended while no head could record that.
     pub fn end_without_a_head(&mut self, state: &JobState, is_stopped: bool, ended_ms: i64) {
+        if state.requeues > self.current.number {
+            self.recover(ended_ms);
+        }
         self.keep_a_natural_end();
         let had_head = !self.current.head.is_empty() && self.current.goes_on.is_none();
         let ending = match (state.cause, state.exit_code) {
@@ -396,18 +392,19 @@ impl Report {
 
 /// How an attempt ends that is stopped for `reason`.
 pub fn cancelled(reason: Reason, is_requeued: bool) -> Attempt {
-    Attempt {
-        outcome: Outcome::Cancelled,
-        exit_code: Signal::Terminate.exit_code(),
-        reason: Some(reason),
-        error: (reason == Reason::Scheduler).then(|| by_the_scheduler(is_requeued)),
-        ..Attempt::default()
-    }
-}
-
-fn by_the_scheduler(is_requeued: bool) -> Error {
-    let what = if is_requeued { "requeued" } else { "cancelled" };
-    Error::cluster(format!("{what} through the scheduler"))
+    let (outcome, exit_code) = match reason {
+        // It is chance whether a head hears first of the loss, or the scheduler's signal.
+        Reason::NodeFailure => (Outcome::HostLost, 125),
+        _ => (Outcome::Cancelled, Signal::Terminate.exit_code()),
+    };
+    let message = match reason {
+        Reason::NodeFailure => Some("the scheduler has lost a node"),
+        Reason::Scheduler if is_requeued => Some("requeued through the scheduler"),
+        Reason::Scheduler => Some("cancelled through the scheduler"),
+        _ => None,
+    };
+    let error = message.map(Error::cluster);
+    Attempt { outcome, exit_code, reason: Some(reason), error, ..Attempt::default() }
 }
 
 fn is_sigterm(exit_code: u8) -> bool {

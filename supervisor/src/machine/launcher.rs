@@ -125,6 +125,7 @@ impl Machine {
             false => Error::cluster("the host cannot be reached"),
         };
         self.remove_host(host, Cause::Unreachable, error.hint(hint), HostState::Disconnected);
+        self.note_failed_node(host);
     }
 
     fn on_login_failed(&mut self, host: HostId, error: Error) {

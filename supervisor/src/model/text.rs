@@ -115,9 +115,6 @@ impl Attempt {
             (Outcome::Cancelled, ..) if self.reason == Some(Reason::Preempted) => {
                 "preempted by another job".to_owned()
             }
-            (Outcome::Cancelled, ..) if self.reason == Some(Reason::NodeFailure) => {
-                "stopped by the failure of a node".to_owned()
-            }
             (Outcome::Cancelled, ..) => {
                 format!("stopped by {}", signal::name(i32::from(self.exit_code) - 128))
             }

@@ -212,6 +212,8 @@ fn a_node_fails(site: &Site) {
     job.wait_for_attempt(0);
     fail(site, "node3");
     is_requeued(&job, "host_lost/node_failure");
+    // The head has not waited for the lost node until Slurm killed it.
+    job.ask("logs").says("requeueing: ");
 }
 
 /// The spare keeps the job in its allocation, but cannot take the place of the head.

@@ -193,3 +193,17 @@ fn the_numbers_and_the_restarts_of_earlier_allocations_count() {
     assert_eq!(it.outcomes(), [(Outcome::Failed, 7)]);
     assert_eq!(it.ended.unwrap()[0].number, 3);
 }
+
+#[test]
+fn a_failed_node_is_not_waited_for_once_the_scheduler_has_ended_the_allocation() {
+    let mut it = start(handover(1), Signal::User1, 2);
+    has_left(&mut it, 1000, None);
+    it.silent.insert(1);
+    it.launcher_prints(None, unreachable(Some("n1")));
+    signal(&mut it);
+    it.pass(SECOND);
+    assert!(it.ended.is_none());
+    it.input(MachineInput::Scheduler(Some(state(JobPhase::Ending, None, 1))));
+    it.pass(SECOND);
+    assert!(it.ended.is_some());
+}
