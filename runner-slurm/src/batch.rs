@@ -83,7 +83,7 @@ pub(crate) fn submit(submission: &Submission) -> Result<SchedulerJob, Error> {
         Error::cluster(format!("sbatch has printed no job id: {}", printed.trim()))
             .hint("see in `squeue` whether the job is there")
     })?;
-    Ok(queue::job(id, cluster.map(str::to_owned).or_else(queue::own_cluster)))
+    Ok(queue::job(id, cluster.map(str::to_owned).or_else(|| queue::own_cluster().ok())))
 }
 
 /// Reads `41`, or `41;cluster`.

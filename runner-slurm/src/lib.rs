@@ -33,3 +33,9 @@ mod variables;
 
 pub use launch_runner_core::prelude::*;
 pub use runner::Slurm;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -36,7 +36,6 @@ pub(crate) fn expand(list: &str) -> Option<Vec<String>> {
 mod tests {
     use launch_runner_core::hostlist::fold;
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
@@ -51,11 +50,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Config::default()
-        })]
+        #![proptest_config(crate::seeded())]
         #[test]
         fn folded_names_expand_to_themselves(
             names in prop::collection::btree_set("[ab](0?[0-9]|1[0-2])?", 1..20),

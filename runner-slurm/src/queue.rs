@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::time::UNIX_EPOCH;
 
 use launch_runner_core::Error;
@@ -21,13 +22,23 @@ pub(crate) fn job(id: &str, cluster: Option<String>) -> SchedulerJob {
     SchedulerJob::new(id, cluster.map(|name| format!("{CLUSTER}{name}")))
 }
 
-/// The name of the cluster that Slurm's commands reach from here.
-pub(crate) fn own_cluster() -> Option<String> {
-    std::env::var("SLURM_CLUSTER_NAME").ok().or_else(|| {
-        let configuration = query::ask("scontrol", &["show", "config"])?;
-        let mut settings = configuration.lines().filter_map(|line| line.split_once('='));
-        settings.find(|(name, _)| name.trim() == "ClusterName").map(|it| it.1.trim().to_owned())
-    })
+/// The name of the cluster that Slurm's commands reach from here, if they are given no other.
+pub(crate) fn own_cluster() -> Result<String, Error> {
+    static NAME: OnceLock<String> = OnceLock::new();
+    // Only on a node is the variable sure to be this cluster's: `salloc` may have reached another.
+    let on_node = std::env::var_os("SLURMD_NODENAME").and(std::env::var("SLURM_CLUSTER_NAME").ok());
+    if let Some(name) = on_node.or_else(|| NAME.get().cloned()) {
+        return Ok(name);
+    }
+    let mut scontrol = Command::new("scontrol");
+    scontrol.args(["show", "config"]).env_remove("SLURM_CLUSTERS");
+    let configuration = query::run(scontrol, "").map_err(unanswered)?;
+    let mut settings = configuration.lines().filter_map(|line| line.split_once('='));
+    let (_, name) = settings.find(|(name, _)| name.trim() == "ClusterName").ok_or_else(|| {
+        Error::cluster("`scontrol show config` has printed no ClusterName")
+            .hint("report this, with the version of Slurm")
+    })?;
+    Ok(NAME.get_or_init(|| name.trim().to_owned()).clone())
 }
 
 pub(crate) fn current(environment: &Environment) -> Option<CurrentJob> {
@@ -51,7 +62,7 @@ pub(crate) fn states(jobs: &[SchedulerJob]) -> Result<Vec<JobState>, Error> {
     }
     let mut known = BTreeMap::new();
     for (arguments, ids) in by_cluster {
-        let mut squeue = command("squeue", arguments);
+        let mut squeue = command("squeue", arguments)?;
         squeue.args(["--noheader", "--all", "--array", "--states=all", FIELDS]);
         squeue.arg(format!("--jobs={}", ids.join(","))).env("SLURM_TIME_FORMAT", "%s");
         let printed = match query::run(squeue, "") {
@@ -73,7 +84,7 @@ pub(crate) fn states(jobs: &[SchedulerJob]) -> Result<Vec<JobState>, Error> {
 }
 
 pub(crate) fn cancel(job: &SchedulerJob) -> Result<(), Error> {
-    let mut scancel = command("scancel", &job.launcher_args);
+    let mut scancel = command("scancel", &job.launcher_args)?;
     // With this option, a job that has ended already is no error.
     scancel.args(["--quiet", checked_id(job)?]);
     query::run(scancel, "").map(drop).map_err(unanswered)
@@ -82,7 +93,7 @@ pub(crate) fn cancel(job: &SchedulerJob) -> Result<(), Error> {
 /// A plain `scontrol requeue` also revives a job that has just been cancelled. With `incomplete`,
 /// the controller requeues only a job that is running.
 pub(crate) fn requeue(job: &SchedulerJob, is_ending: bool) -> Result<(), Error> {
-    let mut scontrol = command("scontrol", &job.launcher_args);
+    let mut scontrol = command("scontrol", &job.launcher_args)?;
     scontrol.arg("requeue").args((!is_ending).then_some("incomplete")).arg(checked_id(job)?);
     query::run(scontrol, "").map(drop).map_err(unanswered)
 }
@@ -97,11 +108,12 @@ fn checked_id(job: &SchedulerJob) -> Result<&str, Error> {
     })
 }
 
-fn command(program: &str, arguments: &[String]) -> Command {
+fn command(program: &str, arguments: &[String]) -> Result<Command, Error> {
     let mut command = Command::new(program);
     // The option needs Slurm's database, so it is given only for another cluster than ours.
     let cluster = arguments.iter().find_map(|word| word.strip_prefix(CLUSTER));
-    let other = cluster.filter(|name| own_cluster().as_deref() != Some(name));
+    let own = cluster.map(|_| own_cluster()).transpose()?;
+    let other = cluster.filter(|_| own.as_deref() != cluster);
     command.args(other.map(|name| format!("{CLUSTER}{name}"))).env_remove("SLURM_CLUSTERS");
     // The user's default filters would hide the job.
     for (name, _) in std::env::vars_os() {
@@ -109,7 +121,7 @@ fn command(program: &str, arguments: &[String]) -> Command {
             command.env_remove(name);
         }
     }
-    command
+    Ok(command)
 }
 
 fn is_unknown_job(failure: &Failure) -> bool {
@@ -176,7 +188,6 @@ fn exit_code(text: &str) -> Option<u8> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::JobPhase::{Ended, Ending, Queued, Running};
     use super::*;
@@ -211,11 +222,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Config::default()
-        })]
+        #![proptest_config(crate::seeded())]
         #[test]
         fn only_a_known_state_counts_as_ended(
             name in "X[A-Z_]{0,8}",

@@ -25,7 +25,6 @@ pub(crate) fn limit_in_seconds(text: &str) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
 
@@ -38,11 +37,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..Config::default()
-        })]
+        #![proptest_config(crate::seeded())]
         #[test]
         fn any_time_is_read_back(days in any::<u32>(), hours in 0..24u64, rest in 0..3600u64) {
             let text = format!("{days}-{hours:02}:{:02}:{:02}", rest / 60, rest % 60);

@@ -168,7 +168,7 @@ impl<'a> Job<'a> {
             (&exit_code.into(), attempts),
             "{logs}"
         );
-        assert!(!logs.stderr.contains("warning: the "), "{logs}");
+        assert!(!logs.stderr.contains(" missing"), "{logs}");
         assert!(!self.notes().contains("two copies"), "{logs}");
         let folder = self.folder();
         assert!(!folder.join("submission").exists() && !folder.join("handover.json").exists());

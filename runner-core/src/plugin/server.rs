@@ -141,6 +141,7 @@ mod tests {
 
     use super::*;
     use crate::Local;
+    use crate::submit::{SchedulerJob, Submission};
 
     fn answers(input: &str) -> Vec<Value> {
         let mut output = Vec::new();
@@ -169,6 +170,57 @@ mod tests {
             json!({"protocol": 1, "result": {}}),
         ];
         assert_eq!(answers(&request.to_string()), expected);
+    }
+
+    /// Shows what it has been asked, in its answers.
+    struct Scheduler;
+
+    #[async_trait::async_trait]
+    impl Runner for Scheduler {
+        fn name(&self) -> &str {
+            "scheduler"
+        }
+
+        async fn backend_exists(&self) -> Availability {
+            Local.backend_exists().await
+        }
+
+        fn validate_args(&self, _job: &crate::Job) -> Result<(), Error> {
+            Ok(())
+        }
+
+        fn get_cmd(&self, job: &crate::Job) -> Result<Invocation, Error> {
+            Local.get_cmd(job)
+        }
+
+        fn submit(&self, it: &Submission) -> Result<SchedulerJob, Error> {
+            let id = format!("{:?} {} {}", it.name, it.may_requeue, it.dispensable_hosts);
+            Ok(SchedulerJob::new(id, it.job.launcher_args.clone()))
+        }
+
+        fn requeue(&self, job: &SchedulerJob, is_ending: bool) -> Result<(), Error> {
+            Err(Error::cluster(format!("{} {is_ending}", job.id)))
+        }
+    }
+
+    #[test]
+    fn the_calls_for_submitting_reach_the_runner() {
+        let job = json!({"placement": {"hosts": []}, "program": "x", "launcher_args": ["-q"]});
+        let submission =
+            json!({"job": job, "name": "ft", "may_requeue": true, "dispensable_hosts": 2});
+        let ask = |request: Value| {
+            let line = answer(&Scheduler, request.to_string().as_bytes(), &|_, _| ());
+            line.map(|line| serde_json::from_slice::<Value>(&line).unwrap()["result"].take())
+        };
+        assert_eq!(
+            ask(json!({"protocol": 1, "call": "submit", "submission": submission})),
+            Ok(json!({"id": "Some(\"ft\") true 2", "launcher_args": ["-q"]}))
+        );
+        let requeue =
+            json!({"protocol": 1, "call": "requeue", "job": {"id": "7"}, "is_ending": true});
+        assert_eq!(ask(requeue).unwrap_err().message, "7 true");
+        let cancel = json!({"protocol": 1, "call": "cancel", "job": {"id": "7"}});
+        assert!(ask(cancel).unwrap_err().message.contains("with the scheduler launcher"));
     }
 
     #[test]
