@@ -1,6 +1,7 @@
 //! `launch ps`, `logs`, `stacks`, `restart` and `stop`.
 
 use std::cmp::Reverse;
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, UNIX_EPOCH};
@@ -21,6 +22,12 @@ const NOTICE_DELAY: Duration = Duration::from_secs(3);
 /// The records of the caller's jobs.
 pub fn store(caller: &Caller) -> Result<Store, Error> {
     Ok(Store::of_user(&caller.env)?.with_backends(runners::find))
+}
+
+/// Passes a request from another machine to the head of the job `id`, and prints its reply.
+pub fn relay(id: &OsStr, request: &OsStr, caller: &Caller) -> Result<u8, Error> {
+    let reply = store(caller)?.relay(&id.to_string_lossy(), &request.to_string_lossy())?;
+    console::print(reply + "\n").map(|()| 0)
 }
 
 /// The arguments of `launch ps`.

@@ -24,6 +24,7 @@ mod supervise;
 use std::process::ExitCode;
 
 use launch_cluster::text::shortened;
+use launch_supervisor::jobs::RELAY_FLAG;
 
 fn main() -> ExitCode {
     heap::keep_freed_memory();
@@ -36,9 +37,10 @@ fn main() -> ExitCode {
     launch_cluster::text::use_copies([]);
     let run = |()| match args.as_slice() {
         // SAFETY: no thread has been started yet.
-        [flag, path] if flag == submit::FLAG => unsafe {
-            submit::run_submitted(path, |job| commands::dispatch(&invoked_as, &job.arguments))
+        [flag, paths @ ..] if flag == submit::FLAG && !paths.is_empty() => unsafe {
+            submit::run_submitted(paths, |job| commands::dispatch(&invoked_as, &job.arguments))
         },
+        [flag, id, request] if flag == RELAY_FLAG => jobs::relay(id, request, caller::current()),
         _ => commands::dispatch(&invoked_as, &args),
     };
     match launch_supervisor::init_log().and_then(run) {

@@ -19,7 +19,7 @@ pub fn command(options: RunOptions, caller: &Caller) -> Result<u8, Error> {
 /// Runs a job, or prints its plan, and gives the exit code.
 pub fn run(mut request: Request) -> Result<u8, Error> {
     if let Some(job) = frozen::current() {
-        job.adapt(&mut request);
+        job.adapt(&mut request, caller::current());
     }
     console::set_color(request.color);
     if let Some(reason) =

@@ -119,6 +119,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// Does what `--join auto` does.
+    pub fn join_platform(&mut self) {
+        self.join_auto = true;
+    }
+
     /// Whether this instance starts only its own host's ranks. With `--join auto` that holds even
     /// before the platform is known, and if it has only one host.
     pub(crate) fn is_joining(&self) -> bool {

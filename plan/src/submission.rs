@@ -36,6 +36,14 @@ pub(crate) fn check(request: &Request, runner: &dyn Runner) -> Result<(), Error>
     if !matches!(request.supervision.stdin, Stdin::Auto | Stdin::Nobody) {
         return refuse("--stdin", "a submitted job has no terminal: read from a file");
     }
+    let size = request.supervision.nodes.as_ref().map_or(1, |nodes| *nodes.end());
+    // The first host of such a job does not listen for others.
+    if capabilities.submits_remotely && size == 1 && request.spares > 0 {
+        return refuse(
+            "--spares in a job of one host",
+            "leave it out: that host is replaced anyway",
+        );
+    }
     let option = if request.requeue > 0 { "--requeue" } else { "--checkpoint-signal" };
     if request.warning().is_some() && !capabilities.requeues {
         return Err(Error::usage(format!("{option} cannot be used with the {name} launcher"))

@@ -1,3 +1,6 @@
+use std::ffi::OsString;
+use std::time::Duration;
+
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +9,7 @@ use crate::env::Environment;
 use crate::setters::setters;
 use crate::submit::{self, CurrentJob, JobState, SchedulerJob, Submission, SubmissionPlan};
 use crate::task::TaskVariable;
-use crate::{Error, Invocation, Job};
+use crate::{Command, Error, Invocation, Job};
 
 /// One way of starting processes on hosts.
 ///
@@ -124,6 +127,17 @@ pub trait Runner: Send + Sync {
         Err(submit::unsupported(self.name()))
     }
 
+    /// The command that runs `argv` on the first host of a remote `job`, and prints its stdout.
+    fn first_host_cmd(&self, _job: &SchedulerJob, _argv: &[OsString]) -> Result<Command, Error> {
+        Err(submit::unsupported(self.name()))
+    }
+
+    /// The command that prints what the hosts of a remote `job` have printed: all of it, or that of
+    /// the last `since`. Each line starts with a word that names its host, and its time as in RFC 3339.
+    fn output_cmd(&self, _job: &SchedulerJob, _since: Option<Duration>) -> Result<Command, Error> {
+        Err(submit::unsupported(self.name()))
+    }
+
     /// Ends the allocation of `job`, and queues the job again under the same id.
     ///
     /// It must leave alone a job that is not running, since that may have been cancelled or requeued
@@ -188,6 +202,8 @@ pub struct Capabilities {
     pub submits: bool,
     /// Such a job can go on in a new allocation, through [`Runner::requeue`].
     pub requeues: bool,
+    /// Such a job shares no folder with its caller, and its program runs on every host.
+    pub submits_remotely: bool,
 }
 
 impl Capabilities {
@@ -218,6 +234,7 @@ setters!(Capabilities {
     grants_devices: bool,
     submits: bool,
     requeues: bool,
+    submits_remotely: bool,
 });
 
 /// What becomes of a command's stdin in a [`Start::PerHost`](crate::Start::PerHost) job.

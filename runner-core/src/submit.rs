@@ -11,6 +11,11 @@
 //!
 //! With [`Capabilities::requeues`](crate::Capabilities::requeues) it also has [`Runner::requeue`].
 //!
+//! With [`Capabilities::submits_remotely`](crate::Capabilities::submits_remotely) the job shares no
+//! folder with its caller, and its program runs on every host, where `--join auto` must work. The
+//! backend then has [`Runner::first_host_cmd`] and [`Runner::output_cmd`], and no `current_job`.
+//! [`Runner::cancel`] is also called after the job's end, to delete what is left of it.
+//!
 //! The methods may block, and share no state. All that they need to find a job again is in the
 //! [`SchedulerJob`] that `submit` has given, which the caller stores.
 
@@ -23,8 +28,12 @@ use serde::{Deserialize, Serialize};
 use crate::Runner;
 use crate::{Error, Job};
 
+/// The exit code with which a host of a remote job asks to be replaced. Any other code but 0 ends
+/// the job, and so does 0 from the first host.
+pub const REPLACE_ME: u8 = 75;
+
 /// A job to hand to a scheduler.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Submission {
     /// Its id, its launcher arguments, and the hosts and slots to reserve. Its program supervises
@@ -38,12 +47,35 @@ pub struct Submission {
     pub may_requeue: bool,
     /// How many of its hosts may fail while it goes on with the others, as a job with spares can.
     pub dispensable_hosts: usize,
+    /// For a remote job, secret bytes that each host needs. The backend puts them in one or more
+    /// files there, and adds their paths in order to the program's arguments.
+    pub contents: Vec<u8>,
+    /// For a remote job, how often each host may be replaced.
+    pub replacements: u32,
+}
+
+impl std::fmt::Debug for Submission {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // The contents are secret.
+        f.debug_struct("Submission")
+            .field("job", &self.job)
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Submission {
     /// `job` with no name, which runs once.
     pub fn new(job: Job) -> Self {
-        Self { job, name: None, output: None, may_requeue: false, dispensable_hosts: 0 }
+        Self {
+            job,
+            name: None,
+            output: None,
+            may_requeue: false,
+            dispensable_hosts: 0,
+            contents: Vec::new(),
+            replacements: 0,
+        }
     }
 }
 
@@ -60,6 +92,8 @@ pub struct SubmissionPlan {
     pub launcher_args: Vec<String>,
     /// How long each allocation lasts, in seconds, if the launcher arguments say.
     pub time_limit_seconds: Option<u64>,
+    /// For a remote job, the name of its first host, where `--join auto` could not derive that.
+    pub first_host: Option<String>,
 }
 
 /// A job that a scheduler has accepted.
@@ -111,6 +145,8 @@ pub struct JobState {
     pub queue_reason: Option<String>,
     /// The exit code of its program, once it has ended.
     pub exit_code: Option<u8>,
+    /// Why it has failed, where its program could not have said.
+    pub error: Option<Error>,
 }
 
 impl JobState {

@@ -182,6 +182,9 @@ pub struct Join {
     pub name: String,
     /// This instance's role. The ranks of the instances that share one are also numbered apart.
     pub role: String,
+    /// The platform starts a new instance in place of one that it stops. So in a job that can restart,
+    /// SIGTERM to any instance but the head is the loss of one host, and not the job's end.
+    pub replaces_instances: bool,
     /// A secret that all instances must hold.
     pub token: Option<OsString>,
 }

@@ -25,7 +25,11 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     pub fn of(job: &Job) -> Result<Self, Error> {
-        let mut kubectl = job.launcher_args.clone();
+        Self::parse(&job.launcher_args)
+    }
+
+    pub fn parse(words: &[String]) -> Result<Self, Error> {
+        let mut kubectl = words.to_vec();
         let mut take = |name: &str| match options::take(&mut kubectl, &[name]) {
             Some(value) if value.is_empty() || value.starts_with('-') => Err(needs_value(name)),
             value => Ok(value),

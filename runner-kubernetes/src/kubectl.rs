@@ -1,9 +1,10 @@
 //! Running `kubectl` against one cluster and one namespace.
 
 use std::io::{self, Seek, Write};
+use std::path::PathBuf;
 use std::process::{Output, Stdio};
 
-use launch_runner_core::{Command, Error};
+use launch_runner_core::{Command, Error, options};
 use serde_json::Value;
 
 use crate::arguments::Arguments;
@@ -13,6 +14,8 @@ use crate::messages;
 pub(crate) const AS_LINES: &str = r#"--output=jsonpath={@}{"\n"}"#;
 /// An API server that cannot be reached would otherwise be tried for minutes.
 const REQUEST_TIMEOUT: &str = "--request-timeout=15s";
+const GET: [&str; 2] = ["get", "--output=json"];
+const CREATE: [&str; 3] = ["create", "--filename=-", "--output=jsonpath={.metadata.uid}"];
 const NAMESPACE: [&str; 2] = ["--namespace", "-n"];
 
 /// kubectl, with the global options of one job.
@@ -36,7 +39,8 @@ impl Kubectl {
         let fields =
             r#"--output=jsonpath={.current-context}{"\n"}{.contexts[0].context.namespace}"#;
         // This fails in a pod, where kubectl needs no context and nothing can be switched.
-        let Ok(current) = run_now(&this.command(&["config", "view", "--minify", fields])) else {
+        let Ok(current) = run_now(&this.command(&["config", "view", "--minify", fields]), b"")
+        else {
             return this;
         };
         let (context, namespace) = current.split_once('\n').unwrap_or_default();
@@ -64,28 +68,54 @@ impl Kubectl {
         Command::new("kubectl").args(timeout).args(&self.options).args(words)
     }
 
+    /// The options by which a later command finds the same cluster, whatever its environment is.
+    pub fn lasting_options(&self) -> Vec<String> {
+        let mut options = self.options.clone();
+        let named = options::take(&mut options, &["--kubeconfig"]).map(PathBuf::from);
+        let file =
+            named.or_else(|| match std::env::var_os("KUBECONFIG").filter(|it| !it.is_empty()) {
+                Some(list) => Some(list.into()),
+                None => Some(std::env::home_dir()?.join(".kube/config")),
+            });
+        // A list of several files is no file, and cannot be named by an option.
+        let file = file.filter(|file| file.is_file()).and_then(|it| std::path::absolute(it).ok());
+        options.extend(file.and_then(|file| Some(format!("--kubeconfig={}", file.to_str()?))));
+        options
+    }
+
     /// The objects that `kubectl get` finds with these arguments.
     pub async fn list(&self, words: &[&str]) -> Result<Vec<Value>, Error> {
-        let listing = run(&self.request(&["get", "--output=json"]).args(words), b"").await?;
-        match parse(&listing)?.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) => Ok(items),
-            _ => Ok(Vec::new()),
-        }
+        items(&run(&self.request(&GET).args(words), b"").await?)
     }
 
-    pub async fn create(&self, objects: Vec<Value>) -> Result<(), Error> {
-        let lines: String = objects.iter().map(|object| format!("{object}\n")).collect();
-        run(&self.request(&["create", "--filename=-"]), lines.as_bytes()).await.map(drop)
+    pub fn list_now(&self, words: &[&str]) -> Result<Vec<Value>, Error> {
+        items(&run_now(&self.request(&GET).args(words), b"")?)
     }
 
-    /// The command that asks whether the user may apply `verb` to `resource`.
-    pub fn asking_for_right(&self, verb: &str, resource: &str) -> Command {
+    pub async fn create(&self, objects: &[Value]) -> Result<(), Error> {
+        run(&self.request(&CREATE), &as_lines(objects)).await.map(drop)
+    }
+
+    /// Gives the uids of the objects, one after another.
+    pub fn create_now(&self, objects: &[Value]) -> Result<String, Error> {
+        run_now(&self.request(&CREATE), &as_lines(objects))
+    }
+
+    /// Fails unless the user may apply `verb` to `resource`.
+    pub async fn require_right(&self, verb: &str, resource: &str) -> Result<(), Error> {
+        self.check_right(verb, resource, output(&self.asking_for_right(verb, resource), b"").await)
+    }
+
+    pub fn require_right_now(&self, verb: &str, resource: &str) -> Result<(), Error> {
+        self.check_right(verb, resource, output_now(&self.asking_for_right(verb, resource), b""))
+    }
+
+    fn asking_for_right(&self, verb: &str, resource: &str) -> Command {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         self.request(&["auth", "can-i", verb, resource, &format!("--subresource={subresource}")])
     }
 
-    /// Reads the answer to [`asking_for_right`](Self::asking_for_right).
-    pub fn check_right(
+    fn check_right(
         &self,
         verb: &str,
         resource: &str,
@@ -93,6 +123,7 @@ impl Kubectl {
     ) -> Result<(), Error> {
         if output.as_ref().is_ok_and(|output| output.stdout.starts_with(b"no")) {
             let place = self.namespace.as_ref().map(|name| format!(" in the namespace {name}"));
+            let resource = resource.trim_end_matches(".batch");
             let message = format!("you may not {verb} {resource}{}", place.unwrap_or_default());
             return Err(Error::cluster(message).hint(messages::RIGHTS_HINT));
         }
@@ -100,21 +131,37 @@ impl Kubectl {
     }
 }
 
+fn items(listing: &str) -> Result<Vec<Value>, Error> {
+    match parse(listing)?.get_mut("items").map(Value::take) {
+        Some(Value::Array(items)) => Ok(items),
+        _ => Ok(Vec::new()),
+    }
+}
+
+fn as_lines(objects: &[Value]) -> Vec<u8> {
+    objects.iter().flat_map(|object| format!("{object}\n").into_bytes()).collect()
+}
+
 /// Runs `command` with `input`, and gives its stdout. It is killed if the future is dropped.
 pub(crate) async fn run(command: &Command, input: &[u8]) -> Result<String, Error> {
     stdout_of(output(command, input).await)
 }
 
-pub(crate) async fn output(command: &Command, input: &[u8]) -> io::Result<Output> {
+async fn output(command: &Command, input: &[u8]) -> io::Result<Output> {
     command.to_tokio().stdin(file_with(input)?).kill_on_drop(true).output().await
 }
 
-/// [`run`] without input, for the methods of a runner that are not asynchronous.
-pub(crate) fn run_now(command: &Command) -> Result<String, Error> {
-    stdout_of(command.to_std().stdin(Stdio::null()).output())
+/// [`run`], for the methods of a runner that are not asynchronous.
+pub(crate) fn run_now(command: &Command, input: &[u8]) -> Result<String, Error> {
+    stdout_of(output_now(command, input))
 }
 
-/// A file has no limit on what can be written before it is read, as a pipe has.
+fn output_now(command: &Command, input: &[u8]) -> io::Result<Output> {
+    command.to_std().stdin(file_with(input)?).output()
+}
+
+/// A file has no limit on what can be written before it is read, as a pipe has. This one has no
+/// name, so a Secret in it cannot be opened by anyone else.
 fn file_with(input: &[u8]) -> io::Result<Stdio> {
     if input.is_empty() {
         return Ok(Stdio::null());

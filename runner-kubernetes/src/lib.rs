@@ -19,11 +19,13 @@
 //! ```
 
 mod arguments;
+mod indexed_job;
 mod kubectl;
 mod manifest;
 mod messages;
 mod pod;
 mod runner;
+mod submitted;
 mod watch;
 
 pub use launch_runner_core::acquire;

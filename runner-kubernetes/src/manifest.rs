@@ -87,20 +87,25 @@ impl Pod {
         Ok(Self { id: id.to_owned(), metadata, spec })
     }
 
+    /// The pod, as a Job's `template`.
+    pub fn template(&self) -> Value {
+        json!({"metadata": self.metadata, "spec": self.spec})
+    }
+
     /// The Job of the host with this number. The Job controller would wait ten seconds or more before
     /// it replaced a pod, so each host has a Job of its own, which gives up with its pod.
     pub fn job(&self, number: usize) -> Value {
-        let mut metadata = self.metadata.clone();
-        metadata["labels"][HOST_LABEL] = number.to_string().into();
+        let mut template = self.template();
+        template["metadata"]["labels"][HOST_LABEL] = number.to_string().into();
         json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
             // A queueing system such as Kueue looks for its label on the Job.
-            "metadata": {"name": name(&self.id, number), "labels": metadata["labels"]},
+            "metadata": {"name": name(&self.id, number), "labels": template["metadata"]["labels"]},
             "spec": {
                 "backoffLimit": 0,
                 "ttlSecondsAfterFinished": SECONDS_KEPT,
-                "template": {"metadata": metadata, "spec": self.spec},
+                "template": template,
             },
         })
     }
@@ -122,6 +127,7 @@ fn complete_spec(spec: &mut Fields, id: &str, arguments: &Arguments) -> Result<V
     set_resources(container, arguments)?;
     container.insert("command".to_owned(), json!(["/bin/sh", "-c", MAIN]));
     container.remove("args");
+    container.get_mut("env").map(|variables| array(variables, "env")).transpose()?;
     let mounts = array(field(container, "volumeMounts"), "volumeMounts")?;
     let volumes = array(field(spec, "volumes"), "volumes")?;
     // Without a volume, `/dev/shm` has 64 MiB, which NCCL and data loaders soon use up.

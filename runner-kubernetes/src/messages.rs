@@ -6,7 +6,8 @@ use launch_runner_core::{Error, Remark};
 
 pub(crate) const INSTALL_HINT: &str = "install kubectl, and check that `kubectl get pods` works";
 pub(crate) const RIGHTS_HINT: &str = "choose a namespace with --launcher-args '--namespace NAME'; \
-    there you need create, delete, get, list and watch on jobs and pods, and create on pods/exec";
+    there you need create, delete, get, list and watch on jobs and pods, and create on pods/exec; \
+    --submit also needs get on pods/log, and create and delete on services and secrets";
 const CONNECTION_HINT: &str = "check that `kubectl get pods` works with the same options";
 
 /// The error for a run of kubectl that has failed.

@@ -36,9 +36,7 @@ pub(crate) fn number(pod: &Value) -> Option<usize> {
 }
 
 pub(crate) fn state(pod: &Value) -> State {
-    let status = &pod["status"];
-    let mut containers = items(&status["initContainerStatuses"]).chain([main_status(pod)]);
-    if let Some(error) = containers.find_map(cannot_start) {
+    if let Some(error) = start_error(pod) {
         return State::Unusable(error);
     }
     if is_ending(pod) {
@@ -51,7 +49,7 @@ pub(crate) fn state(pod: &Value) -> State {
         let message = text(&scheduled["message"]).split(" preemption: ").next().unwrap_or_default();
         return State::Unschedulable(message.trim_end_matches(',').to_owned());
     }
-    if main_status(pod)["state"]["running"].is_object() {
+    if is_running(pod) {
         return State::Running;
     }
     State::Starting(match condition(pod, "Initialized")["status"] == "False" {
@@ -59,6 +57,16 @@ pub(crate) fn state(pod: &Value) -> State {
         true => "the pod's init containers are running".to_owned(),
         false => "the pod is being created, and its image may have to be pulled".to_owned(),
     })
+}
+
+/// Why one of its containers cannot start.
+pub(crate) fn start_error(pod: &Value) -> Option<Error> {
+    items(&pod["status"]["initContainerStatuses"]).chain([main_status(pod)]).find_map(cannot_start)
+}
+
+/// Whether its container was running when its node last said, even if it is being deleted.
+pub(crate) fn is_running(pod: &Value) -> bool {
+    main_status(pod)["state"]["running"].is_object()
 }
 
 /// Why the pod's container has stopped, if its node has seen that happen.
@@ -139,8 +147,9 @@ fn main_status(pod: &Value) -> &Value {
     statuses.find(|status| status["name"] == *name).unwrap_or(&Value::Null)
 }
 
-fn condition<'a>(pod: &'a Value, kind: &str) -> &'a Value {
-    items(&pod["status"]["conditions"]).find(|it| it["type"] == kind).unwrap_or(&Value::Null)
+/// A condition of a pod or a Job, or null.
+pub(crate) fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    items(&object["status"]["conditions"]).find(|it| it["type"] == kind).unwrap_or(&Value::Null)
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

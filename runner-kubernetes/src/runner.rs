@@ -1,18 +1,20 @@
 use std::collections::HashMap;
-use std::process::Stdio;
+use std::ffi::OsString;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use launch_runner_core::acquire::{HostUpdate, Updates};
 use launch_runner_core::prelude::*;
+use launch_runner_core::submit::{JobState, SchedulerJob, Submission, SubmissionPlan};
 use launch_runner_core::{Script, async_trait, probe, shell};
 use serde_json::Value;
 
 use crate::arguments::Arguments;
 use crate::kubectl::{self, AS_LINES, Kubectl};
 use crate::manifest::{self, HOST_LABEL, JOB_LABEL, Pod};
-use crate::messages;
 use crate::pod::{self, State};
 use crate::watch::Waiting;
+use crate::{messages, submitted};
 
 /// With the prefix and a host's number, a Job's name then fits the 63 characters of a label.
 const MAX_ID_BYTES: usize = 40;
@@ -81,7 +83,12 @@ impl Runner for Kubernetes {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::default().chooses_hosts(true).creates_hosts(true).input(Input::Pipes)
+        Capabilities::default()
+            .chooses_hosts(true)
+            .creates_hosts(true)
+            .input(Input::Pipes)
+            .submits(true)
+            .submits_remotely(true)
     }
 
     fn classify(&self, line: &str) -> Remark {
@@ -94,14 +101,15 @@ impl Runner for Kubernetes {
 
     async fn acquire(&self, job: &Job, updates: &Updates<'_>) -> Result<(), Error> {
         let Site { id, kubectl, pod } = &*self.site(job)?;
-        kubectl.create((0..job.host_count()).map(|number| pod.job(number)).collect()).await?;
+        kubectl
+            .create(&Vec::from_iter((0..job.host_count()).map(|number| pod.job(number))))
+            .await?;
         // The pods take longer to start than these take to answer. Without them a missing right would
         // show only after the wait in the queue.
-        let check = async |verb, resource| {
-            let answer = kubectl::output(&kubectl.asking_for_right(verb, resource), b"").await;
-            kubectl.check_right(verb, resource, answer)
-        };
-        tokio::try_join!(check("create", "pods/exec"), check("delete", "pods"))?;
+        tokio::try_join!(
+            kubectl.require_right("create", "pods/exec"),
+            kubectl.require_right("delete", "pods"),
+        )?;
         Waiting::new(kubectl, id, 0..job.host_count(), [].into(), updates).finish().await
     }
 
@@ -126,7 +134,7 @@ impl Runner for Kubernetes {
         }
         // The Job's name is free at once, and its pod goes in its own time.
         kubectl::run(&kubectl.request(&["delete", "jobs", &selector, "--wait=false"]), b"").await?;
-        kubectl.create(vec![pod.job(number)]).await?;
+        kubectl.create(&[pod.job(number)]).await?;
         let old_pods = old_pods.iter().map(|old| pod::name(old).to_owned()).collect();
         Waiting::new(kubectl, id, [number], old_pods, updates).finish().await
     }
@@ -134,8 +142,7 @@ impl Runner for Kubernetes {
     /// It first asks the cluster whether the user may delete Jobs, so that none is created otherwise.
     fn release_cmd(&self, job: &Job) -> Result<Invocation, Error> {
         let Site { id, kubectl, .. } = &*self.site(job)?;
-        let mut asking = kubectl.asking_for_right("delete", "jobs.batch").to_std();
-        kubectl.check_right("delete", "jobs", asking.stdin(Stdio::null()).output())?;
+        kubectl.require_right_now("delete", "jobs.batch")?;
         let selector = format!("--selector={JOB_LABEL}={id}");
         let delete = kubectl.command(&["delete", "jobs,pods", &selector]);
         // In the foreground, a Job also waits for a pod that its controller is just creating. A node
@@ -148,14 +155,34 @@ impl Runner for Kubernetes {
     }
 
     fn manifests(&self, job: &Job) -> Result<Vec<String>, Error> {
-        self.validate_args(job)?;
-        let arguments = Arguments::of(job)?;
-        let kubectl = match arguments.template {
-            Some(_) => Kubectl::pinned(&arguments),
-            None => Kubectl::new(&arguments),
-        };
-        let pod = read_pod(job.id.as_deref().unwrap_or_default(), &arguments, &kubectl)?;
+        let Site { pod, .. } = self.read_site(job)?;
         Ok((0..job.host_count()).map(|number| format!("{:#}", pod.job(number))).collect())
+    }
+
+    fn plan_submission(&self, submission: &Submission) -> Result<SubmissionPlan, Error> {
+        let Site { id, kubectl, pod } = &self.read_site(&submission.job)?;
+        submitted::plan(id, submission, kubectl, pod)
+    }
+
+    fn submit(&self, submission: &Submission) -> Result<SchedulerJob, Error> {
+        let Site { id, kubectl, pod } = &*self.site(&submission.job)?;
+        submitted::submit(id, submission, kubectl, pod)
+    }
+
+    fn job_states(&self, jobs: &[SchedulerJob]) -> Result<Vec<JobState>, Error> {
+        submitted::states(jobs)
+    }
+
+    fn cancel(&self, job: &SchedulerJob) -> Result<(), Error> {
+        submitted::cancel(job)
+    }
+
+    fn first_host_cmd(&self, job: &SchedulerJob, argv: &[OsString]) -> Result<Command, Error> {
+        submitted::in_first_pod(job, argv)
+    }
+
+    fn output_cmd(&self, job: &SchedulerJob, since: Option<Duration>) -> Result<Command, Error> {
+        submitted::output(job, since)
     }
 }
 
@@ -163,7 +190,6 @@ impl Kubernetes {
     /// The first call for a job waits for kubectl. That is the one from [`Runner::release_cmd`], which
     /// a supervisor makes on a thread of its own.
     fn site(&self, job: &Job) -> Result<Arc<Site>, Error> {
-        self.validate_args(job)?;
         let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
         let is_name = |id: &&str| {
             id.len() <= MAX_ID_BYTES
@@ -176,22 +202,24 @@ impl Kubernetes {
         if let Some(site) = self.sites().get(id) {
             return Ok(Arc::clone(site));
         }
-        let arguments = Arguments::of(job)?;
-        let kubectl = Kubectl::pinned(&arguments);
-        let pod = read_pod(id, &arguments, &kubectl)?;
-        let site = Arc::new(Site { id: id.to_owned(), kubectl, pod });
+        let site = Arc::new(self.read_site(job)?);
         self.sites().insert(id.to_owned(), Arc::clone(&site));
         Ok(site)
+    }
+
+    /// It contacts no cluster, and takes any id, since a dry run has only a placeholder.
+    fn read_site(&self, job: &Job) -> Result<Site, Error> {
+        self.validate_args(job)?;
+        let (id, arguments) = (job.id.clone().unwrap_or_default(), Arguments::of(job)?);
+        let kubectl = Kubectl::pinned(&arguments);
+        let template = arguments.template.as_deref().map(read_template).transpose()?;
+        let pod = Pod::new(&id, &arguments, template, kubectl.namespace.as_deref())?;
+        Ok(Site { id, kubectl, pod })
     }
 
     fn sites(&self) -> MutexGuard<'_, HashMap<String, Arc<Site>>> {
         self.sites.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-fn read_pod(id: &str, arguments: &Arguments, kubectl: &Kubectl) -> Result<Pod, Error> {
-    let template = arguments.template.as_deref().map(read_template).transpose()?;
-    Pod::new(id, arguments, template, kubectl.namespace.as_deref())
 }
 
 /// kubectl reads the file, without any cluster, so that it means what it would to `kubectl apply`.

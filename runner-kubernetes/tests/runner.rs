@@ -81,3 +81,14 @@ fn conforms() {
     kubectl("wait --for=delete --timeout=45s jobs,pods --all");
     assert_eq!(kubectl("get all --output=name").success().stdout, "service/kubernetes\n");
 }
+
+#[test]
+fn a_submission_shows_nothing_of_its_contents() {
+    let mut job = unplaced(&["--image=i", "--context=test", "--namespace=ml"]);
+    (job.program, job.args) = ("launch".into(), vec!["--run".into()]);
+    let mut submission = launch_runner_core::submit::Submission::new(job);
+    (submission.name, submission.replacements) = (Some("Fine tune".into()), 3);
+    submission.contents = b"secret".to_vec();
+    let plan = Kubernetes::default().plan_submission(&submission).unwrap();
+    assert_snapshot!(format!("{}\n{}", plan.command, plan.script));
+}

@@ -14,6 +14,8 @@ use launch_runner_core::Error;
 use launch_runner_core::env::Environment;
 use serde::{Deserialize, Serialize};
 
+use super::remote::{self, Remote};
+
 /// The command line of this process, from its subcommand on, with the settings among its options.
 static ARGUMENTS: OnceLock<Vec<OsString>> = OnceLock::new();
 static CURRENT: OnceLock<Frozen> = OnceLock::new();
@@ -35,6 +37,8 @@ pub struct Frozen {
     pub cwd: OsString,
     variables: Environment,
     files: BTreeMap<OsString, Vec<u8>>,
+    /// Set if its hosts share no folder with its caller.
+    pub remote: Option<Remote>,
 }
 
 /// Keeps the command line that this process has parsed, in case it submits the job.
@@ -60,6 +64,7 @@ impl Frozen {
             cwd: caller.cwd.clone().into(),
             variables: resolved.variables_to_submit(caller),
             files: files.collect(),
+            remote: None,
         }
     }
 
@@ -91,9 +96,14 @@ impl Frozen {
             let (name, value) = (name.as_encoded_bytes(), value.as_encoded_bytes());
             !(name.is_empty() || name.contains(&b'=') || name.contains(&0) || value.contains(&0))
         };
-        for (name, value) in self.variables.iter().filter(is_valid) {
+        let may_set = |(name, _): &(&OsString, _)| self.remote.is_none() || remote::may_set(name);
+        for (name, value) in self.variables.iter().filter(is_valid).filter(may_set) {
             // SAFETY: there is one thread, as the caller has promised.
             unsafe { std::env::set_var(name, value) };
+        }
+        if let Some(cache) = self.remote.as_ref().and_then(|_| remote::other_cache()) {
+            // SAFETY: as above.
+            unsafe { std::env::set_var("XDG_CACHE_HOME", cache) };
         }
         // With `--sync` or an image, this host need not have the folder. Otherwise the agents say so.
         std::env::set_current_dir(&self.cwd).unwrap_or_default();
@@ -104,13 +114,16 @@ impl Frozen {
     }
 
     /// Turns the request that has submitted the job into the one that runs it.
-    pub fn adapt(&self, request: &mut Request) {
+    pub fn adapt(&self, request: &mut Request, caller: &Caller) {
         (request.submit, request.detach, request.json) = (false, false, false);
         request.launcher = Some(self.launcher.clone());
         request.launcher_args.clone_from(&self.launcher_args);
         // The spares are among the hosts of the allocation.
         if std::mem::take(&mut request.spares) > 0 {
             request.supervision.nodes.get_or_insert(1..=1);
+        }
+        if let Some(remote) = &self.remote {
+            remote.adapt(request, caller);
         }
     }
 }

@@ -1,20 +1,22 @@
 //! `--submit`: handing the whole job to a scheduler, and running it when its turn has come.
 
 pub mod frozen;
+pub mod remote;
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use launch_plan::{Caller, DryRun, Request, Resolved};
 use launch_runner_core::submit::{Submission, SubmissionPlan};
 use launch_runner_core::{Availability, Error, Invocation, Start};
-use launch_supervisor::jobs::{Store, SubmittedFiles};
+use launch_supervisor::jobs::{PROGRAM, Store, SubmittedFiles};
 
 use self::frozen::Frozen;
+use self::remote::Remote;
 use crate::{caller, console, jobs, runtime, supervise};
 
-/// The first argument of the command that a scheduler runs. The second is the job's file.
+/// The first argument of the command that a scheduler runs. The job's files follow.
 pub const FLAG: &str = "--run-submitted";
 
 /// Submits the job, or prints what would be submitted.
@@ -23,7 +25,7 @@ pub fn submit(resolved: &Resolved) -> Result<u8, Error> {
     let store = jobs::store(caller)?;
     let id = job.id.clone().unwrap_or_else(Store::new_id);
     let files = store.submitted_files(&id);
-    let submission = submission(resolved, &id, &files);
+    let mut submission = submission(resolved, &id, &files);
     let plan = runner.plan_submission(&submission)?;
     check_warning(request, &plan)?;
     let no_commands = Invocation::default();
@@ -38,12 +40,20 @@ pub fn submit(resolved: &Resolved) -> Result<u8, Error> {
 
     let (name, settings) = (request.name.as_deref(), &request.supervision);
     let program = supervise::program(request);
-    let draft = store.draft(&id, name, &program, settings.log_dir.as_deref())?;
-    let frozen = Frozen::new(&id, resolved, plan.launcher_args, caller);
-    draft.keep(&frozen.to_bytes()?, settings.sync.as_deref())?;
-    check_can_execute(&files.program)?;
+    let is_remote = runner.capabilities().submits_remotely;
+    // A remote job's folder of logs is on its own hosts.
+    let draft =
+        store.draft(&id, name, &program, settings.log_dir.as_deref().filter(|_| !is_remote))?;
+    let mut frozen = Frozen::new(&id, resolved, plan.launcher_args, caller);
+    if is_remote {
+        frozen.remote = Some(Remote::new(request, plan.first_host)?);
+        submission.contents = frozen.to_bytes()?;
+    } else {
+        draft.keep(&frozen.to_bytes()?, settings.sync.as_deref())?;
+        check_can_execute(&files.program)?;
+    }
     let accepted = runner.submit(&submission)?;
-    if let Err(error) = draft.accept(runner.name(), accepted.clone()) {
+    if let Err(error) = draft.accept(&**runner, accepted.clone()) {
         // The job's files are gone with its record, so it could only fail.
         runner.cancel(&accepted)?;
         return Err(Error::cluster(format!("cannot record the job, so it was cancelled: {error}"))
@@ -76,6 +86,11 @@ fn submission(resolved: &Resolved, id: &str, files: &SubmittedFiles) -> Submissi
     let hosts = submission.job.host_count();
     let fewest = resolved.request.supervision.nodes.as_ref().map(|nodes| *nodes.start() as usize);
     submission.dispensable_hosts = hosts.saturating_sub(fewest.unwrap_or(hosts));
+    if resolved.runner.capabilities().submits_remotely {
+        (submission.job.program, submission.job.args) = (PROGRAM.into(), vec![FLAG.into()]);
+        submission.output = None;
+        submission.replacements = remote::replacements(&resolved.request);
+    }
     submission
 }
 
@@ -101,19 +116,22 @@ fn check_can_execute(program: &Path) -> Result<(), Error> {
     })
 }
 
-/// Runs the job whose frozen form is in the file at `path`. `dispatch` runs its command line.
+/// Runs the job whose frozen form is in the files at `paths`. `dispatch` runs its command line.
 ///
 /// # Safety
 ///
 /// The process must have no other thread.
 pub unsafe fn run_submitted(
-    path: &OsStr,
+    paths: &[OsString],
     dispatch: impl FnOnce(&Frozen) -> Result<u8, Error>,
 ) -> Result<u8, Error> {
-    let bytes = std::fs::read(path).map_err(|error| {
-        Error::usage(format!("cannot read the submitted job {}: {error}", path.display()))
-            .hint("a job that has ended cannot run again: submit it anew")
-    })?;
+    let read = |path: &OsString| {
+        std::fs::read(path).map_err(|error| {
+            Error::usage(format!("cannot read the submitted job {}: {error}", path.display()))
+                .hint("a job that has ended cannot run again: submit it anew")
+        })
+    };
+    let bytes = paths.iter().map(read).collect::<Result<Vec<_>, _>>()?.concat();
     // SAFETY: there is one thread, as the caller has promised.
     let frozen = unsafe { Frozen::from_bytes(&bytes)?.install() };
     let result = dispatch(frozen);
@@ -131,7 +149,13 @@ pub fn use_stored_files(resolved: &mut Resolved, caller: &Caller) -> Result<(), 
     let Some(frozen) = frozen::current() else { return Ok(()) };
     resolved.job.id = Some(frozen.id.clone());
     if let Some(code) = &mut resolved.request.supervision.sync {
-        *code = jobs::store(caller)?.submitted_files(&frozen.id).code;
+        let store = jobs::store(caller)?;
+        *code = store.submitted_files(&frozen.id).code;
+        if let Some(remote) = &frozen.remote {
+            // The job's own folder must not exist until its head makes a record there.
+            *code = store.submitted_files(&format!(".{}", frozen.id)).code;
+            remote.unpack(code)?;
+        }
     }
     Ok(())
 }

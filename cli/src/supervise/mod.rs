@@ -22,7 +22,7 @@ use self::hook::Hooks;
 pub use self::reporter::{Reporter, print_report};
 use self::when_ready::WhenReady;
 use crate::jobs::store;
-use crate::submit::frozen;
+use crate::submit::{frozen, remote};
 use crate::{caller, console, runtime};
 
 /// How long a stopped job waits to print its report, where stderr may be blocked like stdout.
@@ -139,15 +139,15 @@ fn run(
     if let Ok(entry) = &entry {
         entry.close(report.exit_code);
     }
-    let exit_code = report.exit_code;
-    ending.print_if_stdout_is_blocked(report);
+    ending.print_if_stdout_is_blocked(report.clone());
     if let Some(hooks) = hooks {
         hooks.finish();
     }
     if let Ok(entry) = &entry {
         allocation::leave(entry, caller);
     }
-    Ok(exit_code)
+    let is_remote = frozen::current().is_some_and(|job| job.remote.is_some());
+    Ok(if is_remote { remote::leave(&report, request) } else { report.exit_code })
 }
 
 /// The name of the job's program, for its record.

@@ -109,9 +109,9 @@ fn the_manuals_indexed_job_forms_one_job_and_outlives_its_pods() {
     deleted.assert_sums(1, 0);
 
     killed.launch_in_pod(1).signal(Signal::KILL);
-    deleted.kubectl("delete pod --wait=false -l batch.kubernetes.io/job-completion-index=1");
+    deleted.kubectl("delete pod --wait=false -l batch.kubernetes.io/job-completion-index=0");
     killed.assert_sums(2, 1);
     deleted.assert_sums(2, 0);
     assert_eq!(killed.finish(), ["train-0 0", "train-1 0", "train-1 137"]);
-    assert_eq!(deleted.finish(), ["train-0 0", "train-0 143", "train-1 0"]);
+    assert_eq!(deleted.finish(), ["train-0 0", "train-1 0", "train-1 143"]);
 }

@@ -2,6 +2,7 @@
 
 mod faults;
 mod starting;
+mod submitted;
 
 use std::fs;
 use std::path::Path;
@@ -34,9 +35,12 @@ impl Pods {
         this.use_namespace("ml");
 
         // Mounting `launch` at its own path saves sending a large debug build to every pod.
-        let folders = [&this.cluster.shared(), Path::new(LAUNCH), &program("")];
-        this.write_template("pod.yaml", &folders);
-        this.write_template("torch.yaml", &[Python::Torch.bin().parent().unwrap()]);
+        let (shared, programs) = (this.cluster.shared(), program(""));
+        let folders = [&shared, Path::new(LAUNCH), &programs];
+        this.write_template("pod.yaml", &folders.map(|path| (path, path)));
+        let python = Python::Torch.bin().with_file_name("");
+        this.write_template("torch.yaml", &[(&python, &python)]);
+        this.write_template("launch.yaml", &[(Path::new(LAUNCH), Path::new("/usr/bin/launch"))]);
         this
     }
 
@@ -57,10 +61,12 @@ impl Pods {
         fs::write(self.cluster.home().join("user.conf"), config.to_string()).unwrap();
     }
 
-    fn write_template(&self, name: &str, paths: &[&Path]) {
+    /// Each of `paths` is one of this machine, and where the pod has it.
+    fn write_template(&self, name: &str, paths: &[(&Path, &Path)]) {
         let (mut mounts, mut volumes) = (String::new(), String::new());
-        for (number, path) in paths.iter().map(|path| path.display()).enumerate() {
-            mounts += &format!("        - {{name: v{number}, mountPath: '{path}'}}\n");
+        for (number, (path, inside)) in paths.iter().enumerate() {
+            let (path, inside) = (path.display(), inside.display());
+            mounts += &format!("        - {{name: v{number}, mountPath: '{inside}'}}\n");
             volumes += &format!("    - {{name: v{number}, hostPath: {{path: '{path}'}}}}\n");
         }
         let text = format!(

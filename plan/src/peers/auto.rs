@@ -51,6 +51,7 @@ fn join_on(platform: &Platform, request: &mut Request, caller: &Caller) -> Resul
     };
     let ids: Vec<_> = platform.job_ids.iter().filter_map(|name| caller.var(name)).collect();
     join.port = if ids.is_empty() { FIXED_PORT } else { port_of(&ids.concat()) };
+    join.replaces_instances = platform.replaces_hosts;
     join.lend_port = request.master_port == Some(join.port);
     // The head's name may not resolve yet, so the head cannot wait to recognise its own address.
     join.lead = Some(index == 0);

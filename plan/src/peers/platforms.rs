@@ -21,6 +21,8 @@ pub(super) struct Platform {
     pub job_ids: &'static [&'static str],
     /// The variable that names the network interface between the hosts.
     pub interface: Option<&'static str>,
+    /// It starts a host's command again after it has stopped that host alone.
+    pub replaces_hosts: bool,
 }
 
 /// The caller's place among the hosts that a platform has started.
@@ -40,6 +42,7 @@ pub(super) static PLATFORMS: [Platform; 6] = [
         head: |caller| flux::first_host(&caller.env),
         job_ids: &["FLUX_JOB_ID"],
         interface: None,
+        replaces_hosts: false,
     },
     Platform {
         description: "this SkyPilot task",
@@ -48,6 +51,7 @@ pub(super) static PLATFORMS: [Platform; 6] = [
         head: |caller| address(SKYPILOT_IPS, skypilot_ips(caller)?.next().unwrap_or_default()),
         job_ids: &["SKYPILOT_TASK_ID", "SKYPILOT_INTERNAL_JOB_ID"],
         interface: None,
+        replaces_hosts: false,
     },
     Platform {
         description: "this dstack task",
@@ -56,6 +60,7 @@ pub(super) static PLATFORMS: [Platform; 6] = [
         head: |caller| address(DSTACK_MASTER, text(caller, DSTACK_MASTER)?),
         job_ids: &["DSTACK_RUN_NAME", "DSTACK_RUN_ID"],
         interface: None,
+        replaces_hosts: false,
     },
     Platform {
         description: "this SageMaker job",
@@ -64,6 +69,7 @@ pub(super) static PLATFORMS: [Platform; 6] = [
         head: |caller| Ok(sagemaker_hosts(caller)?.into_iter().next().unwrap_or_default()),
         job_ids: &[],
         interface: Some("SM_NETWORK_INTERFACE_NAME"),
+        replaces_hosts: false,
     },
     Platform {
         description: "this LeaderWorkerSet group",
@@ -72,6 +78,7 @@ pub(super) static PLATFORMS: [Platform; 6] = [
         head: |caller| address(LWS_LEADER, text(caller, LWS_LEADER)?),
         job_ids: &[],
         interface: None,
+        replaces_hosts: false,
     },
     Platform {
         description: "this Indexed Job",
@@ -80,6 +87,7 @@ pub(super) static PLATFORMS: [Platform; 6] = [
         head: indexed_job_head,
         job_ids: &[],
         interface: None,
+        replaces_hosts: true,
     },
 ];
 

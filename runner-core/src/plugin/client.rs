@@ -1,5 +1,6 @@
 //! The caller's side: an executable as a [`Runner`].
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -239,6 +240,26 @@ impl Runner for Plugin {
 
     fn cancel(&self, job: &SchedulerJob) -> Result<(), Error> {
         self.call_scheduler(Request::Cancel { job: job.clone() }).map(|Done {}| ())
+    }
+
+    fn first_host_cmd(
+        &self,
+        job: &SchedulerJob,
+        argv: &[OsString],
+    ) -> Result<crate::Command, Error> {
+        let (job, argv) = (job.clone(), argv.iter().map(wire::Bytes::of).collect());
+        self.call_scheduler::<wire::WireCommand>(Request::FirstHostCommand { job, argv })
+            .map(Into::into)
+    }
+
+    fn output_cmd(
+        &self,
+        job: &SchedulerJob,
+        since: Option<Duration>,
+    ) -> Result<crate::Command, Error> {
+        let (job, since_seconds) = (job.clone(), since.map(|since| since.as_secs()));
+        self.call_scheduler::<wire::WireCommand>(Request::OutputCommand { job, since_seconds })
+            .map(Into::into)
     }
 
     fn requeue(&self, job: &SchedulerJob, is_ending: bool) -> Result<(), Error> {

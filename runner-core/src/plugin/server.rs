@@ -104,6 +104,14 @@ fn answer(runner: &dyn Runner, line: &[u8], updates: &Updates<'_>) -> Result<Vec
         Request::Submit { submission } => result(runner.submit(&submission.into())?),
         Request::JobStates { jobs } => result(States { states: runner.job_states(&jobs)? }),
         Request::Cancel { job } => runner.cancel(&job).and_then(|()| result(Done {})),
+        Request::FirstHostCommand { job, argv } => {
+            let argv: Vec<_> = argv.into_iter().map(wire::Bytes::value).collect();
+            result(wire::WireCommand::from(runner.first_host_cmd(&job, &argv)?))
+        }
+        Request::OutputCommand { job, since_seconds } => {
+            let since = since_seconds.map(std::time::Duration::from_secs);
+            result(wire::WireCommand::from(runner.output_cmd(&job, since)?))
+        }
         Request::Requeue { job, is_ending } => {
             runner.requeue(&job, is_ending).and_then(|()| result(Done {}))
         }

@@ -49,6 +49,8 @@ pub(super) enum Request {
     Submit { submission: WireSubmission },
     JobStates { jobs: Vec<SchedulerJob> },
     Cancel { job: SchedulerJob },
+    FirstHostCommand { job: SchedulerJob, argv: Vec<Bytes> },
+    OutputCommand { job: SchedulerJob, since_seconds: Option<u64> },
     Requeue { job: SchedulerJob, is_ending: bool },
 }
 
@@ -109,6 +111,10 @@ pub(super) struct WireSubmission {
     may_requeue: bool,
     #[serde(default)]
     dispensable_hosts: usize,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    contents: Vec<u8>,
+    #[serde(default)]
+    replacements: u32,
 }
 
 impl From<&Submission> for WireSubmission {
@@ -119,6 +125,8 @@ impl From<&Submission> for WireSubmission {
             output: submission.output.as_ref().map(Bytes::of),
             may_requeue: submission.may_requeue,
             dispensable_hosts: submission.dispensable_hosts,
+            contents: submission.contents.clone(),
+            replacements: submission.replacements,
         }
     }
 }
@@ -131,6 +139,8 @@ impl From<WireSubmission> for Submission {
             output: submission.output.map(Bytes::value),
             may_requeue: submission.may_requeue,
             dispensable_hosts: submission.dispensable_hosts,
+            contents: submission.contents,
+            replacements: submission.replacements,
         }
     }
 }
@@ -189,17 +199,17 @@ enum WireRemark {
 /// Any bytes: a string where they are UTF-8, and otherwise an array of numbers.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged, expecting = "expected a string or an array of bytes")]
-enum Bytes {
+pub(super) enum Bytes {
     Text(String),
     Raw(Vec<u8>),
 }
 
 impl Bytes {
-    fn of(value: impl Into<OsString>) -> Self {
+    pub fn of(value: impl Into<OsString>) -> Self {
         value.into().into_string().map_or_else(|raw| Self::Raw(raw.into_vec()), Self::Text)
     }
 
-    fn value<T: From<OsString>>(self) -> T {
+    pub fn value<T: From<OsString>>(self) -> T {
         T::from(match self {
             Self::Text(text) => text.into(),
             Self::Raw(raw) => OsString::from_vec(raw),

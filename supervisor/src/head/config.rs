@@ -121,6 +121,7 @@ impl JobConfig {
         Rules {
             job_id: self.id.clone(),
             join_name: settings.join.as_ref().map(|join| join.name.clone()).unwrap_or_default(),
+            replaces_instances: settings.join.as_ref().is_some_and(|join| join.replaces_instances),
             launcher_name: self.runner.name().to_owned(),
             launcher_is_mpi: self.launcher_is_mpi(),
             launcher_is_scheduler: capabilities.allocates_together,

@@ -28,7 +28,7 @@ pub use self::control::{Control, ControlRequest, StatusCallers};
 pub use self::events::{Subscriber, Subscribers};
 pub use self::inbox::{Inbox, Wakeup};
 pub use self::preflight::unless_stopped;
-pub use self::sync::SyncFolder;
+pub use self::sync::{SyncFolder, pack, unpack};
 use crate::machine::{Command, Machine, MachineInput, Pool};
 use crate::model::Report;
 use crate::os;

@@ -1,17 +1,18 @@
 //! Sending the working directory to a host, and later the edits that a restart is to run.
 
+mod copy;
 mod listing;
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use launch_runner_core::Error;
 use tokio::sync::mpsc;
 
+pub use self::copy::{pack, unpack};
 use self::listing::{Listing, unreadable_at};
 use crate::machine::MachineInput;
 use crate::model::AgentId;
@@ -50,33 +51,6 @@ impl SyncFolder {
             latest: listing.into(),
             reader: BlockingThread::default(),
         })
-    }
-
-    /// Copies what would be sent from `root` into the new folder `copy`.
-    pub fn copy(root: &Path, copy: &Path) -> Result<(), Error> {
-        let failed = |path: &Path, error: io::Error| {
-            Error::usage(format!(
-                "--sync cannot copy {} to {}: {error}",
-                path.display(),
-                copy.display()
-            ))
-            .hint("make room there, or list it in .gitignore to leave it out")
-        };
-        let parts = Listing::of(root)?.changes_since(&Listing::default());
-        // With this, the rules of a repository above the copy do not apply when it is listed.
-        fs::create_dir_all(copy.join(".git")).map_err(|error| failed(root, error))?;
-        for part in parts {
-            let (copied, path) = match part {
-                SyncPart::Folder(path) => (fs::create_dir(copy.join(&path)), path),
-                SyncPart::Link { path, target } => (symlink(target, copy.join(&path)), path),
-                SyncPart::File { path, .. } => {
-                    (fs::copy(root.join(&path), copy.join(&path)).map(drop), path)
-                }
-                _ => continue,
-            };
-            copied.map_err(|error| failed(path.as_ref(), error))?;
-        }
-        Ok(())
     }
 
     fn list_changes(&self) -> Result<Vec<SyncPart>, Error> {

@@ -141,7 +141,7 @@ impl Store {
         if earlier.as_ref().is_none_or(|record| record.scheduled.is_none()) {
             let (launcher, job) = (terms.runner.name().to_owned(), terms.current.job.clone());
             // A submitter that is slow may be writing the same file.
-            write_json(&folder.join(SCHEDULER), &Scheduled { launcher, job })
+            write_json(&folder.join(SCHEDULER), &Scheduled { launcher, job, is_remote: false })
                 .or_log("name the job");
         }
         socket::remove(&folder);

@@ -60,6 +60,9 @@ impl Record {
     /// Prints the job's output, with the ranks, labels and colour of `settings`, and then what
     /// its head has printed.
     pub fn replay(&self, settings: &Supervision, selection: &Selection) -> Result<(), Error> {
+        if let Some(job) = self.remote_job() {
+            return self.replay_remotely(job, settings, selection);
+        }
         let folder = self.logs.as_deref().filter(|it| it.is_dir()).ok_or_else(|| self.no_logs())?;
         let mut replay = Replay {
             folder,

@@ -33,12 +33,14 @@ pub struct Stacks {
 pub(super) enum Connection<'a> {
     Socket(Client),
     Mailbox(&'a Record),
+    Remote(&'a Record),
 }
 
 impl Connection<'_> {
     pub fn request(&mut self, request: &Request, timeout: Duration) -> io::Result<Reply> {
         match self {
             Self::Socket(client) => client.request(request, timeout),
+            Self::Remote(record) => record.request_remotely(request, timeout),
             Self::Mailbox(record) => {
                 let mut watch = Watch::new(Record::clone(record));
                 let may_come = || watch.goes_on() && watch.record.may_have_head();
@@ -52,7 +54,9 @@ impl Record {
     /// Stops the job as SIGTERM would, and waits until it has ended. A suspended job is resumed.
     pub fn stop(&self) -> Result<(), Error> {
         if self.scheduled.is_some() && !self.state().is_over() {
-            return self.stop_for_good();
+            return self
+                .remote_job()
+                .map_or_else(|| self.stop_for_good(), |it| self.stop_remotely(it));
         }
         if named_pipe::is_listening(&self.folder) {
             return named_pipe::stop(&self.folder).map_err(|error| self.no_answer(&error));
@@ -146,6 +150,9 @@ impl Record {
 
     pub(super) fn connect_any_way(&self) -> io::Result<Connection<'_>> {
         match Client::connect(&self.folder) {
+            Err(_) if self.may_have_head() && self.remote_job().is_some() => {
+                Ok(Connection::Remote(self))
+            }
             Err(_) if self.may_have_head() => Ok(Connection::Mailbox(self)),
             connected => connected.map(Connection::Socket),
         }

@@ -19,9 +19,9 @@ use serde::{Deserialize, Serialize};
 use super::marks::{self, Marks};
 use super::record::milliseconds;
 use super::socket::{Client, Request};
-use super::{Record, State, attempts, heartbeat, mailbox, submission};
+use super::{AttemptStatus, Record, State, attempts, heartbeat, mailbox, submission};
 use crate::machine::Handover;
-use crate::model::Attempt;
+use crate::model::{Attempt, Outcome, Report};
 use crate::os::{self, OrLog};
 use crate::output::logs::{self, write_json};
 
@@ -63,6 +63,9 @@ impl fmt::Debug for Backends {
 pub(super) struct Scheduled {
     pub launcher: String,
     pub job: SchedulerJob,
+    /// Its hosts share no folder with this one.
+    #[serde(default)]
+    pub is_remote: bool,
 }
 
 pub(super) fn read_json<T: DeserializeOwned>(folder: &Path, name: &str) -> Option<T> {
@@ -115,10 +118,11 @@ impl Record {
     }
 
     pub(super) fn may_have_head(&self) -> bool {
-        self.scheduled.is_some() && self.heartbeat.is_some() && self.state() != State::Queued
+        let has_had_head = self.heartbeat.is_some() || self.remote_job().is_some();
+        self.scheduled.is_some() && has_had_head && self.state() != State::Queued
     }
 
-    fn runner(&self) -> Result<Arc<dyn Runner>, Error> {
+    pub(super) fn runner(&self) -> Result<Arc<dyn Runner>, Error> {
         let found = self.backends.0.zip(self.scheduled.as_ref());
         let (find, scheduled) = found.ok_or_else(|| Error::usage("no backend is known"))?;
         find(&scheduled.launcher)
@@ -131,12 +135,16 @@ impl Record {
         read_json(&self.folder, ANSWER).filter(|_| age < max_age)
     }
 
-    fn apply(&mut self, answer: Result<JobState, Error>) {
+    fn apply(&mut self, mut answer: Result<JobState, Error>) {
+        if let Some(state) = answer.as_ref().ok().filter(|state| state.phase == JobPhase::Ended) {
+            match self.remote_job().map_or(Ok(None), |job| self.collect(job)) {
+                Ok(report) => return self.end(state, report),
+                Err(error) => answer = Err(error),
+            }
+        }
         match answer.as_ref().map(|state| (state.phase, state)) {
-            Ok((JobPhase::Ended, state)) => {
-                let is_stopped = Marks::read(&self.folder).is_stop_requested;
-                self.end_without_a_head(|it, time| it.end_without_a_head(state, is_stopped, time));
-                return;
+            Ok((JobPhase::Running | JobPhase::Ending, _)) if self.remote_job().is_some() => {
+                self.state = Some(State::Running);
             }
             Ok((JobPhase::Queued, _)) => self.state = Some(State::Queued),
             Ok((JobPhase::Running, _)) if self.heartbeat.is_none() => {
@@ -145,6 +153,20 @@ impl Record {
             _ => {}
         }
         self.answer = Some(answer);
+    }
+
+    /// Ends a job that its scheduler says is over. `report` is the one that a remote head has left.
+    pub(super) fn end(&mut self, state: &JobState, report: Option<Report>) {
+        let is_stopped = Marks::read(&self.folder).is_stop_requested;
+        let is_remote = self.remote_job().is_some();
+        self.end_without_a_head(report, |it, time| match &state.error {
+            Some(error) if !is_stopped => it.end_with(Attempt::from_error(error.clone()), time),
+            // Its first host's output may be lost, and the report with it.
+            None if is_remote && state.exit_code == Some(0) => {
+                it.end_with(Attempt { outcome: Outcome::Succeeded, ..Attempt::default() }, time);
+            }
+            _ => it.end_without_a_head(state, is_stopped, time),
+        });
     }
 
     /// Ends a job whose head has met `error` before it could start to supervise.
@@ -156,21 +178,24 @@ impl Record {
         // The message may quote an argument, which has no place in a record.
         let told = Error::new(error.kind, "the job's head could not start")
             .hint("`launch logs` shows why");
-        self.end_without_a_head(|it, time| {
+        self.end_without_a_head(None, |it, time| {
             it.recover(time);
             it.end_with(Attempt::from_error(told), os::wall_clock_ms());
         });
     }
 
     /// `end` is also given the time of the last head's last heartbeat, or else the present.
-    fn end_without_a_head(&mut self, end: impl FnOnce(&mut Handover, i64)) {
+    fn end_without_a_head(&mut self, report: Option<Report>, end: impl FnOnce(&mut Handover, i64)) {
         // The handover is removed after the end is recorded, so it is read first.
         let mut handover: Handover = read_json(&self.folder, HANDOVER).unwrap_or_default();
         if self.reread().is_some_and(|record| record.exit_code.is_none()) {
             handover.current.scheduler_job = self.scheduler_job().map(str::to_owned);
             end(&mut handover, self.last_heartbeat_ms());
-            let report = handover.report(&self.id);
+            let report = report.unwrap_or_else(|| handover.report(&self.id));
             attempts::Writer::new(&self.folder).end_all(&report.attempts);
+            self.note_remote_hosts(&Vec::from_iter(
+                report.attempts.iter().map(AttemptStatus::ended),
+            ));
             if let Some(folder) = &self.logs {
                 logs::write_report(folder, &report).or_log("write the report");
             }

@@ -94,6 +94,7 @@ impl Record {
         }
         let why = match self.ask_for_details() {
             Ok(details) => {
+                self.note_remote_hosts(&details.attempts);
                 let incomplete = self.missing_ranks(&details).map(str::to_owned);
                 return self.status_with(details, incomplete);
             }
@@ -176,7 +177,9 @@ impl Record {
     }
 
     fn status_with(&self, details: Details, incomplete: Option<String>) -> Status {
-        let is_queued = details.phase.as_deref() == Some("queued");
+        // The head of a remote job may be running while its other hosts are still in the queue.
+        let lacks_hosts = self.queue_reason().is_some() && details.attempts.is_empty();
+        let is_queued = details.phase.as_deref() == Some("queued") || lacks_hosts;
         Status {
             version: VERSION,
             id: self.id.clone(),

@@ -7,8 +7,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use launch_runner_core::Error;
 use launch_runner_core::submit::SchedulerJob;
+use launch_runner_core::{Error, Runner};
 
 use super::scheduled::{SCHEDULER, Scheduled};
 use super::{MESSAGES, RECORD, Record, Store, marks};
@@ -112,9 +112,10 @@ impl Draft {
         code.map_or(Ok(()), |root| SyncFolder::copy(root, &files.code))
     }
 
-    /// Records that the backend `launcher` has submitted the job as `job`.
-    pub fn accept(mut self, launcher: &str, job: SchedulerJob) -> io::Result<()> {
-        let scheduled = Scheduled { launcher: launcher.to_owned(), job };
+    /// Records that `runner` has submitted the job as `job`.
+    pub fn accept(mut self, runner: &dyn Runner, job: SchedulerJob) -> io::Result<()> {
+        let is_remote = runner.capabilities().submits_remotely;
+        let scheduled = Scheduled { launcher: runner.name().to_owned(), job, is_remote };
         write_json(&self.folder.join(SCHEDULER), &scheduled)?;
         self.is_accepted = true;
         marks::clear_alive(&self.folder);

@@ -290,8 +290,10 @@ impl Machine {
             return;
         }
         let is_in_attempt = matches!(&self.phase, Phase::Running(run) if run.has(host));
-        let can_do_without =
-            !is_in_attempt || rules.is_elastic() && pool.ready > rules.size.min_hosts;
+        let is_replaced = rules.replaces_instances && self.restarts < rules.max_restarts;
+        let can_do_without = is_replaced
+            || !is_in_attempt
+            || rules.is_elastic() && pool.ready > rules.size.min_hosts;
         if rules.supply == Supply::Joining && sender != SignalSender::Scheduler && can_do_without {
             let error = Error::cluster(format!("its instance was stopped by {}", signal.name()));
             self.remove_host(host, Cause::AgentLeft, error, HostState::Excluded);

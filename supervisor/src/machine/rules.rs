@@ -9,6 +9,8 @@ pub struct Rules {
     pub job_id: String,
     /// The name that the instances of a joined job must share.
     pub join_name: String,
+    /// The platform of a joined job replaces an instance that it stops.
+    pub replaces_instances: bool,
     /// The backend's name, for messages.
     pub launcher_name: String,
     /// The backend is an MPI launcher, which cannot start any host unless it can start them all.

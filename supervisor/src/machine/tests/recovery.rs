@@ -6,7 +6,8 @@ use launch_runner_core::Remark;
 
 use super::simulation::{SECOND, Simulation, rules, unreachable};
 use crate::machine::{MachineInput, Rules, Supply};
-use crate::model::{Outcome, Report};
+use crate::model::{Outcome, Report, Signal};
+use crate::protocol::{FromAgent, SignalSender};
 
 fn on_slurm(hosts: usize) -> Simulation {
     let rules = Rules { launcher_is_scheduler: true, ..rules(Supply::Together, 2, 2, 3) };
@@ -195,4 +196,18 @@ fn the_report_folds_attempts_that_ended_alike() {
         "attempts 4-7: each like the last, in which rank 1 on n1 exited with code 3",
     ];
     assert_eq!(message.lines().skip(1).collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn sigterm_to_an_instance_that_will_be_replaced_uses_a_restart_while_one_is_left() {
+    let rules = Rules { replaces_instances: true, ..rules(Supply::Joining, 2, 2, 1) };
+    let mut it = Simulation::running(rules, 2);
+    let evicted = FromAgent::Cancelled { signal: Signal::Terminate, sender: SignalSender::User };
+    it.send(1, evicted.clone());
+    it.pass(SECOND);
+    it.input(MachineInput::JoinRequest(it.join_request()));
+    it.pass(SECOND);
+    assert_eq!(it.attempts, [[0, 1], [0, 2]]);
+    it.send(2, evicted);
+    assert_eq!(it.outcomes(), [(Outcome::HostLost, 125), (Outcome::Cancelled, 143)]);
 }

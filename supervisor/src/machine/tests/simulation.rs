@@ -22,6 +22,7 @@ pub fn rules(supply: Supply, min_hosts: usize, max_hosts: usize, max_restarts: u
     Rules {
         job_id: "0000000a".to_owned(),
         join_name: String::new(),
+        replaces_instances: false,
         launcher_name: "launcher".to_owned(),
         launcher_is_mpi: supply == Supply::Mpi,
         launcher_is_scheduler: false,
