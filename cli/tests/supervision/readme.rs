@@ -41,6 +41,10 @@ fn the_commands_for_a_cluster_run() {
     };
     let sums = |line: &str| launch(line).matches("the sum is").count();
     let [attached @ .., detach, status, restart] = &commands("launch ")[..] else { panic!() };
+    // Kubernetes has its own tests, and no image here is called IMAGE.
+    let (in_pods, attached): (Vec<_>, Vec<_>) =
+        attached.iter().partition(|it| it.contains("IMAGE"));
+    assert!(launch(&format!("--dry-run {}", in_pods[0])).contains("kubectl exec"));
     assert_eq!(attached.iter().map(|line| sums(line)).collect::<Vec<_>>(), [4, 2, 4, 0]);
 
     // The last commands are for a job that is still running.
