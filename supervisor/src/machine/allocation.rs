@@ -8,6 +8,7 @@ use launch_runner_core::submit::{Cause, JobPhase, JobState};
 
 use super::handover::{Handover, cancelled};
 use super::host::HostState;
+use super::preemption::HeldStop;
 use super::{Command, FOREVER, Machine, Phase, Time};
 use crate::model::{Attempt, Event, HostId, Outcome, Reason, Signal, text};
 use crate::protocol::SignalSender;
@@ -40,10 +41,11 @@ pub enum SchedulerCommand {
 }
 
 pub struct InAllocation {
-    handover: Handover,
-    warning: Option<Warning>,
+    pub(super) handover: Handover,
+    pub(super) warning: Option<Warning>,
+    pub(super) held_stop: Option<HeldStop>,
     /// When the scheduler ends the allocation.
-    ends_at: Option<Time>,
+    pub(super) ends_at: Option<Time>,
     /// When the ranks have had all the time that there is.
     cut_at: Option<Time>,
     ask_at: Option<Time>,
@@ -69,9 +71,15 @@ impl InAllocation {
         Some((self.warning?.1 / 3).clamp(SHORTEST_POLL_INTERVAL, LONGEST_POLL_INTERVAL))
     }
 
-    pub fn deadlines(&self) -> [Option<Time>; 4] {
+    pub fn deadlines(&self) -> [Option<Time>; 5] {
         let ask_at = self.ask_at.filter(|_| self.question.is_none());
-        [ask_at, self.warn_at(), self.cut_at, Some(self.store_at)]
+        [
+            ask_at,
+            self.warn_at(),
+            self.cut_at,
+            Some(self.store_at),
+            self.held_stop.map(|it| it.until),
+        ]
     }
 }
 
@@ -91,6 +99,7 @@ impl Machine {
         self.allocation = Some(InAllocation {
             handover,
             warning,
+            held_stop: None,
             ends_at: None,
             cut_at: None,
             ask_at: warning.map(|_| Time::ZERO),
@@ -220,6 +229,7 @@ impl Machine {
         self.store_handover();
         self.requeue_if_ending();
         self.give_up_lost_nodes();
+        self.decide_on_held_stop(is_stale);
         if is_replaced && self.ending.is_none() {
             // The scheduler's signal has not come, as on a node that it cannot reach.
             self.end_with(cancelled(Reason::Scheduler, true));
@@ -259,6 +269,7 @@ impl Machine {
         if matches!(self.phase, Phase::Ended) {
             return;
         }
+        self.end_held_stop_if(|held, now| now >= held.until);
         let (Some(allocation), world) = (&mut self.allocation, &mut self.world) else { return };
         let now = world.now;
         if allocation.question.is_none() && allocation.ask_at.take_if(|at| now >= *at).is_some() {

@@ -106,7 +106,7 @@ impl Allocation {
     }
 
     /// Why this allocation ends, if the job could go on after that.
-    fn interruption(&self) -> Option<Reason> {
+    pub(super) fn interruption(&self) -> Option<Reason> {
         let has_cause = self.cause.is_some();
         match self.explanation() {
             _ if self.stopped_by.is_some() => None,

@@ -19,6 +19,7 @@ mod launcher_log;
 mod losses;
 mod member;
 mod pool;
+mod preemption;
 mod progress;
 mod queue;
 mod recovery;
@@ -326,7 +327,9 @@ impl Machine {
                 _ => {}
             }
         }
-        self.end_with(cancellation(signal, sender));
+        if !self.hold_stop_back(signal, sender) {
+            self.end_with(cancellation(signal, sender));
+        }
     }
 
     /// Ends the job, and not only the attempt. The first reason counts.

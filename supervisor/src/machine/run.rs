@@ -22,7 +22,7 @@ use self::stopping::Stopping;
 use super::host::LauncherState;
 use super::verdict::{Cause, Evidence, HostFailure, Verdict};
 use super::{Command, Supply, Time, World, choice};
-use crate::model::{AgentId, Attempt, Event, HostId, Outcome, Signal};
+use crate::model::{AgentId, Attempt, Event, HostId, Outcome, Reason, Signal};
 use crate::protocol::{FromAgent, ProcessExit, ToAgent};
 
 /// How long the ranks are left running after a failure that looks like the effect of another, so
@@ -74,8 +74,8 @@ pub struct Run {
     stack_request: Option<StackRequest>,
     stopping: Option<Stopping>,
     is_kill_left_to_scheduler: bool,
-    /// The ranks have been told that the time limit of the allocation is near.
-    is_saving: bool,
+    /// Why the allocation is about to end, once the ranks may be saving their work for that.
+    saving_for: Option<Reason>,
     /// The spares that have been told what to import.
     warm_spares: BTreeSet<HostId>,
 }
@@ -108,7 +108,7 @@ impl Run {
             stack_request: None,
             stopping: None,
             is_kill_left_to_scheduler: false,
-            is_saving: false,
+            saving_for: None,
             warm_spares: BTreeSet::new(),
         };
         run.probing = Some(run.send_probes(world));
@@ -210,14 +210,14 @@ impl Run {
     fn on_exit(&mut self, host: HostId, mut process: ProcessExit, world: &mut World) {
         process.exit.host = world.pool[host].name().to_owned();
         // A scheduler kills the ranks of a launcher that was killed, so they are not to blame.
-        if world.pool[host].launcher == LauncherState::Killed || self.is_saving {
+        if world.pool[host].launcher == LauncherState::Killed || self.saving_for.is_some() {
             process.was_stopped = true;
             process.traceback_age = None;
         }
         let is_failure = process.is_failure && !process.was_stopped;
         world.publish(Event::Exited(process.exit.clone()));
         self.evidence.blame.add(world.now, host, process);
-        if self.is_saving {
+        if self.saving_for.is_some() {
             self.stop_if_all_have_saved(world);
         } else if self.evidence.blame.is_certain() {
             self.failed_at.get_or_insert(world.now);
@@ -343,7 +343,7 @@ impl Run {
         if !can_grow
             || self.delayed_stop.is_some()
             || self.is_stopping()
-            || self.is_saving
+            || self.saving_for.is_some()
             || world.now < self.no_growth_until
         {
             self.grow_at = None;

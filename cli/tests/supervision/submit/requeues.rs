@@ -15,7 +15,7 @@ fn slurm_ends_it_at_its_limit(site: &Site) {
     let job = Job::submit(site, "late", "--checkpoint-signal USR1@15m");
     job.wait_for_attempt(0);
     job.slurm("scontrol update job ID EndTime=now+1");
-    job.wait_for_notes("saving 0 after SIGTERM", 2);
+    job.wait_for_notes("saving 0 after SIGUSR1", 2);
     job.start_again();
     job.wait_for_attempt(1);
     job.touch("done");
@@ -190,7 +190,9 @@ fn preempted(site: &Site, name: &str, node: &str, grace: u32) {
     job.wait_for_attempt(1);
     job.slurm("scancel ID");
     job.ends(143, "cancelled/preempted cancelled/scheduler");
-    assert_eq!(job.notes().matches("saved 0").count(), 2);
+    for note in ["saving 0 after SIGUSR1", "saved 0", "saving 1 after SIGTERM"] {
+        assert_eq!(job.notes().matches(note).count(), 2, "{}", job.notes());
+    }
 }
 
 /// Slurm would find the node down by itself, after `SlurmdTimeout`.

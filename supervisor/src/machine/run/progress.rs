@@ -119,7 +119,7 @@ impl Run {
     /// Since when the ranks should have made progress, while they are running.
     fn quiet_since(&self) -> Option<Time> {
         let progress = &self.progress;
-        let is_ending = self.is_stopping() || self.is_saving;
+        let is_ending = self.is_stopping() || self.saving_for.is_some();
         let is_watched = self.not_spawned.is_empty() && !is_ending && !progress.has_hung;
         is_watched.then(|| progress.last_sign_at.max(progress.blocked_at))
     }

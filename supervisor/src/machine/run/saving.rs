@@ -1,4 +1,4 @@
-//! Letting the ranks save before the time limit of their allocation.
+//! Letting the ranks save before their allocation ends.
 //!
 //! A rank that has saved may exit in any way, and its peers may still be writing then. So from the
 //! signal on, no exit is a failure, and none stops the others.
@@ -12,16 +12,24 @@ use crate::model::{Outcome, Reason, Signal};
 use crate::protocol::ToAgent;
 
 impl Run {
+    /// From now on no exit is a failure. Says whether the ranks can still be asked to save.
+    pub fn expect_exits(&mut self, reason: Reason) -> bool {
+        let is_running = !self.is_stopping() && self.delayed_stop.is_none();
+        if is_running {
+            self.saving_for.get_or_insert(reason);
+        }
+        is_running
+    }
+
     /// Sends the ranks `signal`, and waits for them with no limit until
     /// [`stop_within`](Self::stop_within) sets one.
     pub fn ask_to_save(&mut self, signal: Signal, world: &mut World) {
-        if self.is_stopping() || self.delayed_stop.is_some() {
+        if !self.expect_exits(Reason::TimeLimit) {
             return;
         }
-        self.is_saving = true;
         if signal == Signal::Terminate || !self.not_spawned.is_empty() {
             self.set_kill_left_to_scheduler(true, world);
-            self.stop_for_the_time_limit(world);
+            self.stop_after_saving(world);
         } else {
             world.send(&self.agents, &ToAgent::Signal(signal));
         }
@@ -33,18 +41,18 @@ impl Run {
         // The agents learn of the new grace period only when this changes.
         self.is_kill_left_to_scheduler = true;
         self.set_kill_left_to_scheduler(false, world);
-        self.stop_for_the_time_limit(world);
+        self.stop_after_saving(world);
     }
 
     pub(super) fn stop_if_all_have_saved(&mut self, world: &mut World) {
         if self.progress.ranks.exited() >= self.evidence.attempt.ranks as usize {
-            self.stop_for_the_time_limit(world);
+            self.stop_after_saving(world);
         }
     }
 
-    fn stop_for_the_time_limit(&mut self, world: &mut World) {
+    fn stop_after_saving(&mut self, world: &mut World) {
         let code = Signal::Terminate.exit_code();
-        self.stop_for(Some(Reason::TimeLimit), Outcome::Cancelled, code, world);
+        self.stop_for(self.saving_for.or(Some(Reason::TimeLimit)), Outcome::Cancelled, code, world);
     }
 
     /// Whether the attempt is stopping for a reason that ends the job in any allocation.

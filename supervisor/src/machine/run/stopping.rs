@@ -33,7 +33,7 @@ impl Run {
 
     /// Stops the attempt so that another can start. A failure that has come first still counts.
     pub fn stop_to_restart(&mut self, world: &mut World) {
-        if self.delayed_stop.is_none() && !self.is_saving {
+        if self.delayed_stop.is_none() && self.saving_for.is_none() {
             let code = Signal::Terminate.exit_code();
             self.stop_for(Some(Reason::Restart), Outcome::Cancelled, code, world);
         }
@@ -52,8 +52,8 @@ impl Run {
         }
         // Ranks that exit 0 once they have saved have not finished.
         let (reason, outcome, code) = match outcome {
-            Outcome::Succeeded | Outcome::HostLost if self.is_saving => {
-                (Some(Reason::TimeLimit), Outcome::Cancelled, Signal::Terminate.exit_code())
+            Outcome::Succeeded | Outcome::HostLost if self.saving_for.is_some() => {
+                (self.saving_for, Outcome::Cancelled, Signal::Terminate.exit_code())
             }
             _ => (reason, outcome, code),
         };

@@ -153,7 +153,7 @@ fn an_allocation_that_the_scheduler_ends_is_requeued_at_once_unless_it_was_cance
 #[test]
 fn scancel_in_the_grace_time_of_a_preemption_is_final() {
     for (seconds, requests) in [(10, 0), (59, 1)] {
-        let mut it = start(handover(1), Signal::User1, 2);
+        let mut it = start(handover(1), Signal::Terminate, 2);
         has_left(&mut it, 1000, None);
         signal(&mut it);
         has_left(&mut it, 60, Some(Cause::Preempted));
@@ -162,6 +162,29 @@ fn scancel_in_the_grace_time_of_a_preemption_is_final() {
         it.input(MachineInput::Scheduler(Some(state(JobPhase::Ending, Some(Cause::Preempted), 0))));
         assert_eq!(count(&it, &SchedulerCommand::Requeue), requests);
     }
+}
+
+#[test]
+fn a_preemption_gives_the_checkpoint_signal_and_a_cancellation_does_not() {
+    for cause in [Some(Cause::Preempted), None] {
+        let mut it = start(handover(1), Signal::User1, 2);
+        has_left(&mut it, 1000, None);
+        signal(&mut it);
+        assert!(!is_stopping(&it) && !it.sent.contains(&USR1));
+        it.input(MachineInput::Scheduler(Some(state(JobPhase::Ending, cause, 0))));
+        assert_eq!((it.sent.contains(&USR1), is_stopping(&it)), (cause.is_some(), cause.is_none()));
+        it.pass(20 * SECOND);
+        assert_eq!(is_stopping(&it), cause.is_none());
+        assert_eq!(ends(&mut it), [(Outcome::Cancelled, Some(Reason::Scheduler))]);
+    }
+}
+
+#[test]
+fn a_scheduler_that_does_not_explain_its_signal_delays_the_stop_only_briefly() {
+    let mut it = start(handover(1), Signal::User1, 2);
+    signal(&mut it);
+    it.pass(3 * SECOND);
+    assert!(is_stopping(&it) && !it.sent.contains(&USR1));
 }
 
 #[test]
