@@ -39,6 +39,10 @@ use crate::script::SharedValues;
 use crate::shell::SH;
 use crate::{Error, Host, Invocation, Job, Placement, Runner};
 
+/// The `$0` of the shell that waits to release a job's hosts, which is how `ps` shows it.
+#[doc(hidden)] // For the conformance suite alone.
+pub const RELEASE_SCRIPT: &str = "launch-release-hosts";
+
 /// Takes the number of a host, and what has become of it.
 pub type Updates<'a> = dyn Fn(usize, HostUpdate) + Send + Sync + 'a;
 
@@ -209,7 +213,11 @@ impl Waiting {
         let script = format!(
             r#"trap '' HUP INT TERM; read -r _; said=$({{ {commands}; }} 2>&1) || {{ printf %s "$said"; exit 1; }}"#
         );
-        shell.args(["-c", &script]).stdin(reader).stdout(Stdio::piped()).stderr(Stdio::null());
+        shell
+            .args(["-c", &script, RELEASE_SCRIPT])
+            .stdin(reader)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         // SAFETY: it makes one system call. In a session of its own, the shell outlives a signal to
         // the caller's process group, and the caller's terminal.
         unsafe { shell.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };

@@ -1,9 +1,7 @@
 //! The caller's side: an executable as a [`Runner`].
 
 use std::ffi::OsString;
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
@@ -11,11 +9,11 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, oneshot};
 
-use super::PROTOCOL;
-use super::child::{PluginProcess, end_with_this_thread};
+use super::child::PluginProcess;
+use super::executable::Executable;
 use super::wire::{
-    self, Accepted, Answer, Classified, Commands, Description, Done, Found, Manifests, Progress,
-    Request, States,
+    self, Accepted, Classified, Commands, Description, Done, Found, Manifests, Progress, Request,
+    States,
 };
 use crate::acquire::{self, Updates};
 use crate::env::Environment;
@@ -26,8 +24,6 @@ use crate::{Availability, Capabilities, Error, Invocation, Job, Remark, Runner};
 
 /// How long a plug-in has for each answer, unless [`Plugin::timeout`] says otherwise.
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// How much of an unreadable answer an error quotes.
-const QUOTED_BYTES: usize = 120;
 
 /// A runner that is a separate executable. Each call runs it once and waits for its answer.
 #[derive(Debug)]
@@ -264,79 +260,5 @@ impl Runner for Plugin {
 
     fn requeue(&self, job: &SchedulerJob, is_ending: bool) -> Result<(), Error> {
         self.call_scheduler(Request::Requeue { job: job.clone(), is_ending }).map(|Done {}| ())
-    }
-}
-
-#[derive(Clone, Debug)]
-struct Executable {
-    path: PathBuf,
-    timeout: Duration,
-}
-
-impl Executable {
-    fn call<T: DeserializeOwned>(&self, request: Request, temp: Option<&Path>) -> Result<T, Error> {
-        self.read_answer(&mut self.ask(request, temp)?)
-    }
-
-    /// Makes a call that has no time limit, since hosts may wait in a queue.
-    fn follow(
-        &self,
-        request: Request,
-        sender: &mpsc::UnboundedSender<Progress>,
-    ) -> Result<(), Error> {
-        let mut process = self.ask(request, None)?;
-        loop {
-            let line = process.receive_while(|| !sender.is_closed());
-            let line = line.map_err(|reason| self.failure(reason))?;
-            match serde_json::from_slice(&line) {
-                Ok(progress) => sender.send(progress).map_err(|_| self.failure("was stopped"))?,
-                Err(_) => return self.parse_answer(&line).map(|Done {}| ()),
-            }
-        }
-    }
-
-    fn ask(&self, request: Request, temp: Option<&Path>) -> Result<PluginProcess, Error> {
-        let mut command = self.command();
-        end_with_this_thread(command.envs(temp.map(|folder| ("TMPDIR", folder))));
-        let mut process = self.start(&mut command)?;
-        process.send(wire::encode(request)?);
-        process.close_stdin();
-        Ok(process)
-    }
-
-    fn command(&self) -> Command {
-        Command::new(&self.path)
-    }
-
-    fn start(&self, command: &mut Command) -> Result<PluginProcess, Error> {
-        PluginProcess::start(command)
-            .map_err(|error| self.failure(format!("cannot be started: {error}")))
-    }
-
-    fn read_answer<T: DeserializeOwned>(&self, process: &mut PluginProcess) -> Result<T, Error> {
-        self.parse_answer(&process.receive(self.timeout).map_err(|reason| self.failure(reason))?)
-    }
-
-    fn parse_answer<T: DeserializeOwned>(&self, line: &[u8]) -> Result<T, Error> {
-        let malformed = |why: &dyn Display| {
-            let start = String::from_utf8_lossy(line.get(..QUOTED_BYTES).unwrap_or(line));
-            self.failure(format!("printed {:?}, which is not an answer: {why}", start.trim_end()))
-        };
-        let wire::Version { protocol } =
-            serde_json::from_slice(line).map_err(|why| malformed(&why))?;
-        if protocol != PROTOCOL {
-            let mismatch = self.failure(format!("speaks protocol {protocol}, not {PROTOCOL}"));
-            return Err(mismatch.hint("install versions of launch and of the plug-in that match"));
-        }
-        match serde_json::from_slice(line).map_err(|why| malformed(&why))? {
-            Answer { error: Some(error), .. } => Err(error),
-            Answer { result: Some(result), .. } => Ok(result),
-            _ => Err(malformed(&"it has neither `result` nor `error`")),
-        }
-    }
-
-    fn failure(&self, what: impl Display) -> Error {
-        Error::cluster(format!("the plug-in {} {what}", self.path.display()))
-            .hint("reinstall the plug-in, or report this to its author")
     }
 }

@@ -14,6 +14,7 @@
 
 mod child;
 mod client;
+mod executable;
 mod search;
 mod server;
 mod wire;

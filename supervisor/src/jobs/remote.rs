@@ -19,10 +19,8 @@ use crate::os::OrLog;
 use crate::output::logs::write_json;
 
 /// The first argument of the command that passes a request on. The job's id and the request follow.
-#[doc(hidden)] // For the `launch` command alone.
 pub const RELAY_FLAG: &str = "--relay-request";
 /// The name of this program on such hosts.
-#[doc(hidden)]
 pub const PROGRAM: &str = "launch";
 
 /// How much longer than the head itself the backend's command may take.
@@ -31,7 +29,6 @@ const STOP_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Store {
     /// Passes `request` to the head of the job `id` on this host, and gives its reply.
-    #[doc(hidden)] // For the `launch` command alone.
     pub fn relay(&self, id: &str, request: &str) -> Result<String, Error> {
         let folder = self.find(id)?.folder;
         let ask = || -> io::Result<String> {

@@ -20,10 +20,8 @@ use crate::model::Report;
 use crate::os::OrLog;
 
 /// The label that such a job must give its ranks' lines.
-#[doc(hidden)] // For the `launch` command alone.
 pub const PREFIX: &str = "[{host}:{rank}:{attempt}] ";
 /// What its head prints in front of the report, as its last line.
-#[doc(hidden)]
 pub const REPORT_MARK: &str = "launch-report: ";
 
 const OUTPUT: &str = "output";

@@ -26,6 +26,7 @@ mod recovery;
 mod relaunch;
 mod rules;
 mod run;
+mod signals;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -43,16 +44,17 @@ use self::allocation::InAllocation;
 pub use self::allocation::{SchedulerCommand, Warning};
 use self::gathering::{Gathered, Gathering};
 pub use self::handover::{Allocation, Handover, Parting, cancelled};
-use self::host::{HostState, LauncherState};
+use self::host::HostState;
 pub use self::io::{Command, MachineInput};
 pub use self::member::{MemberCommand, MemberInput, MemberMachine, Purpose};
 pub use self::pool::Pool;
 pub use self::rules::{Rules, Supply};
 use self::run::Run;
+use self::signals::cancellation;
 use self::verdict::Cause;
 use self::world::World;
-use crate::model::{AgentId, Attempt, Event, HostId, Outcome, Reason, Report, Signal};
-use crate::protocol::{FromAgent, SignalSender, ToAgent};
+use crate::model::{AgentId, Attempt, Event, HostId, Outcome, Report};
+use crate::protocol::{FromAgent, ToAgent};
 
 /// The time since the job began.
 pub type Time = Duration;
@@ -280,58 +282,6 @@ impl Machine {
         }
     }
 
-    fn on_agent_signal(&mut self, host: HostId, signal: Signal, sender: SignalSender) {
-        let World { rules, pool, .. } = &self.world;
-        // A scheduler cancels the step of a launcher that was killed, but that is a failure.
-        if pool[host].launcher == LauncherState::Killed {
-            return;
-        }
-        if matches!(&self.phase, Phase::Running(run) if run.is_effect_of_abort(signal, &self.world))
-        {
-            return;
-        }
-        let is_in_attempt = matches!(&self.phase, Phase::Running(run) if run.has(host));
-        let is_replaced = rules.replaces_instances && self.restarts < rules.max_restarts;
-        let can_do_without = is_replaced
-            || !is_in_attempt
-            || rules.is_elastic() && pool.ready > rules.size.min_hosts;
-        if rules.supply == Supply::Joining && sender != SignalSender::Scheduler && can_do_without {
-            let error = Error::cluster(format!("its instance was stopped by {}", signal.name()));
-            self.remove_host(host, Cause::AgentLeft, error, HostState::Excluded);
-        } else {
-            self.cancel(signal, sender);
-        }
-    }
-
-    fn on_own_stop_signal(&mut self, signal: Signal, sender: SignalSender) {
-        if signal == Signal::Interrupt
-            && std::mem::replace(&mut self.has_had_sigint, true)
-            && let Phase::Running(run) = &self.phase
-        {
-            self.world.send(&run.agents, &ToAgent::Kill);
-        }
-        self.cancel(signal, sender);
-    }
-
-    fn cancel(&mut self, signal: Signal, sender: SignalSender) {
-        self.note_cancellation(signal, sender);
-        if let Phase::Running(run) = &mut self.phase {
-            match sender {
-                SignalSender::Scheduler if self.world.rules.leave_kill_to_scheduler => {
-                    run.set_kill_left_to_scheduler(true, &mut self.world);
-                }
-                // `scancel --signal` is followed by no kill, so the user must be able to force one.
-                SignalSender::User | SignalSender::Stop => {
-                    run.set_kill_left_to_scheduler(false, &mut self.world);
-                }
-                _ => {}
-            }
-        }
-        if !self.hold_stop_back(signal, sender) {
-            self.end_with(cancellation(signal, sender));
-        }
-    }
-
     /// Ends the job, and not only the attempt. The first reason counts.
     fn end(&mut self, outcome: Outcome, exit_code: u8) {
         let error = verdict::time_limit_error(outcome, &self.world.rules);
@@ -434,15 +384,4 @@ impl Machine {
         }
         true
     }
-}
-
-/// How a job ends that `sender` has stopped with `signal`.
-fn cancellation(signal: Signal, sender: SignalSender) -> Attempt {
-    let reason = Some(match sender {
-        SignalSender::Scheduler => Reason::Scheduler,
-        SignalSender::Stop => Reason::Stop,
-        SignalSender::User | SignalSender::Unknown => Reason::Signal,
-    });
-    let (outcome, exit_code) = (Outcome::Cancelled, signal.exit_code());
-    Attempt { outcome, exit_code, reason, ..Attempt::default() }
 }

@@ -23,7 +23,6 @@ impl SyncFolder {
 }
 
 /// What `--sync` would send from `root`, as bytes. Refuses more than `limit` of them.
-#[doc(hidden)] // For the `launch` command alone.
 pub fn pack(root: &Path, limit: u64) -> Result<Vec<u8>, Error> {
     let (mut packed, mut size) = (Packed::new(), 0u64);
     for part in entries(root)? {
@@ -48,7 +47,6 @@ pub fn pack(root: &Path, limit: u64) -> Result<Vec<u8>, Error> {
 }
 
 /// Makes the folder `copy` from the bytes of [`pack`].
-#[doc(hidden)]
 pub fn unpack(bytes: &[u8], copy: &Path) -> Result<(), Error> {
     let packed: Packed = postcard::from_bytes(bytes)
         .map_err(|_| Error::usage("the job's code is damaged").hint("submit it again"))?;
