@@ -100,7 +100,8 @@ impl Supervisor {
 
     /// Runs the executable at `path` as the agent, in place of this process's own.
     ///
-    /// That is for a test, whose `main` cannot call [`agent::serve_if_asked`]. The executable must
+    /// That is for a test, whose `main` cannot call
+    /// [`agent::serve_if_asked`](crate::agent::serve_if_asked). The executable must
     /// call it, as `launch` does, and must be built with the same version of this crate.
     #[must_use]
     pub fn agent_program(mut self, path: impl Into<PathBuf>) -> Self {
