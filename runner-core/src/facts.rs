@@ -8,6 +8,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::role::RoleFacts;
+
 /// A [topic](FactRequest::topics): whether the devices have been released by processes that have
 /// exited. The gatherer records what is in use in the note of this name. If it finds an earlier
 /// record there, it compares with that.
@@ -67,6 +69,9 @@ pub struct HostFacts {
     pub devices: Vec<Device>,
     /// Answers to [`FactRequest::topics`].
     pub notes: BTreeMap<String, String>,
+    /// What each role that was asked about would find, by its name.
+    #[serde(default)]
+    pub roles: BTreeMap<String, RoleFacts>,
 }
 
 impl HostFacts {

@@ -44,6 +44,7 @@ pub mod probe;
 pub mod process;
 pub mod rank;
 pub mod redundant;
+pub mod role;
 pub mod roster;
 mod runner;
 mod script;

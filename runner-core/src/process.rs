@@ -3,14 +3,16 @@
 //! Paths are `OsString`s, which keep every byte on the wire. A path that starts with `~/` is under
 //! the home folder of the host that uses it, and a relative one is under the working directory.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::env::Edits;
 use crate::facts::FactRequest;
+use crate::role::{Replica, RolePreparation};
 
 /// What a host does and checks before any process of the job starts, in the order of the fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +36,9 @@ pub struct Preparation {
     pub check_ports: Vec<u16>,
     /// What else to find out.
     pub facts: FactRequest,
+    /// What to do for each role, by its name.
+    #[serde(default)]
+    pub roles: BTreeMap<String, RolePreparation>,
 }
 
 /// Something that must be on a host.
@@ -68,7 +73,8 @@ pub struct HostPlan {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ProcessSpec {
-    /// Its rank. A process that is not counted as one has none, and has a name.
+    /// Its rank, which no other process of the job has. A process that is not counted as a rank
+    /// has none, and has a name.
     pub rank: Option<u32>,
     /// Its number among the host's ranks.
     pub local_rank: u32,
@@ -91,13 +97,20 @@ pub struct ProcessSpec {
     /// Where its stderr goes.
     pub stderr: Route,
     /// It starts once every process of a lower stage, on every host, is healthy, and it stops
-    /// before them.
+    /// before them. In a job of [roles](crate::roster::Planner::roles), each replica is one stage,
+    /// and waits only for what its role names.
     pub stage: u32,
     /// How to tell that it is healthy. With none, it is as soon as it has started.
     pub health: Option<HealthCheck>,
     /// It is a Python program, and may start with its installed libraries imported already.
     #[serde(default)]
     pub warm: bool,
+    /// The replica that it belongs to, in a job of roles.
+    #[serde(default)]
+    pub replica: Option<Replica>,
+    /// Its rank within that replica, which labels and reports show.
+    #[serde(default)]
+    pub replica_rank: Option<u32>,
 }
 
 /// What a process's exit means for the job. A non-zero exit is always a failure.
@@ -142,7 +155,7 @@ impl LogFile {
     }
 }
 
-/// An HTTP request that the process's own host repeats until it is answered with 200.
+/// A test that the process's own host repeats until it passes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HealthCheck {
@@ -152,11 +165,34 @@ pub struct HealthCheck {
     pub path: String,
     /// How long the process has to become healthy.
     pub timeout: Duration,
+    /// What is tested.
+    #[serde(default)]
+    pub probe: Probe,
+}
+
+/// What a [`HealthCheck`] tests.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Probe {
+    /// A request for the check's path, at its address, is answered with 200.
+    #[default]
+    Http,
+    /// The check's address accepts a connection.
+    Port,
+    /// The process has written a line that matches this regular expression.
+    Log(String),
+    /// These shell commands exit 0. They run with the process's variables, in its directory.
+    Command(String),
 }
 
 impl HealthCheck {
     /// Gets `path` at `address`, for at most `timeout`.
     pub fn new(address: SocketAddr, path: impl Into<String>, timeout: Duration) -> Self {
-        Self { address, path: path.into(), timeout }
+        Self { address, path: path.into(), timeout, probe: Probe::Http }
+    }
+
+    /// Tests `probe` for at most `timeout`. The address is still to be set if `probe` needs one.
+    pub fn of(probe: Probe, timeout: Duration) -> Self {
+        Self { probe, ..Self::new((Ipv4Addr::UNSPECIFIED, 0).into(), "", timeout) }
     }
 }

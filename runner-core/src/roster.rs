@@ -1,5 +1,6 @@
 //! The hosts of one attempt, and the trait that turns them into processes.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 use crate::facts::HostFacts;
 use crate::process::{HostPlan, Preparation};
+use crate::role::RolePlan;
 
 /// The hosts of one attempt, in rank order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +27,10 @@ pub struct Roster {
     /// In a joined job, this machine's place among the members that have its role.
     #[serde(default)]
     pub role_place: Option<RolePlace>,
+    /// By its stage, how often each replica has restarted alone in this attempt. It is empty unless
+    /// the hosts are planned again for such a restart.
+    #[serde(default)]
+    pub replica_restarts: BTreeMap<u32, u32>,
 }
 
 /// Where a member's ranks come among those of its role.
@@ -70,6 +76,12 @@ pub trait Planner: Send + Sync {
 
     /// The processes of an attempt. They are made a host at a time, since a large job has many.
     fn plan<'a>(&'a self, roster: &'a Roster) -> Result<HostPlans<'a>, Error>;
+
+    /// The roles of an attempt, or none for a job of one program. No role has a longer chain of
+    /// roles to wait for than a later one. It may read only the members' names and slot counts.
+    fn roles(&self, _roster: &Roster) -> Result<Vec<RolePlan>, Error> {
+        Ok(Vec::new())
+    }
 
     /// Whether planning one host takes the facts of all the others, and not only of the first.
     fn needs_all_peers(&self) -> bool {

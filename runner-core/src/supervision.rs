@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::role::Replica;
 use crate::setters::setters;
 
 /// The settings of a supervised job.
@@ -70,8 +71,11 @@ pub struct Supervision {
     /// The label of each output line, with `{host}`, `{rank}`, `{local_rank}` and `{attempt}`. The
     /// default is `[{host}:{rank}] `, or nothing for a job of one process.
     pub prefix: Option<String>,
-    /// The ranks whose output is shown. The default is all.
+    /// The ranks whose output is shown. The default is all. In a job of roles, they count within
+    /// each replica.
     pub show: Option<Vec<RangeInclusive<u32>>>,
+    /// The roles or replicas whose output is shown beside `show`, each with some ranks or with all.
+    pub show_roles: Vec<(Replica, Option<RangeInclusive<u32>>)>,
     /// Colour the labels.
     pub color: bool,
     /// Who gets the head's stdin.
@@ -107,10 +111,23 @@ impl Default for Supervision {
             warm_spares: false,
             prefix: None,
             show: None,
+            show_roles: Vec::new(),
             color: false,
             stdin: Stdin::Auto,
             log_dir: None,
         }
+    }
+}
+
+impl Supervision {
+    /// Whether the output of a process is shown. `rank` counts within `replica`, if there is one.
+    pub fn shows(&self, replica: Option<&Replica>, rank: Option<u32>) -> bool {
+        let has_rank = |ranks: &RangeInclusive<u32>| rank.is_some_and(|it| ranks.contains(&it));
+        let is_named = |(named, ranks): &(Replica, Option<RangeInclusive<u32>>)| {
+            replica.is_some_and(|it| named.includes(it)) && ranks.as_ref().is_none_or(has_rank)
+        };
+        self.show.as_ref().is_none_or(|shown| shown.iter().any(has_rank))
+            || self.show_roles.iter().any(is_named)
     }
 }
 

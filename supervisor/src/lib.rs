@@ -54,7 +54,8 @@ pub use launch_runner_core::prelude::*;
 pub use launch_runner_core::roster::Planner;
 pub use launch_runner_core::supervision::{Stdin, Supervision};
 pub use model::{
-    Attempt, Event, Exit, Outcome, Reason, Report, Signal, StackGroup, Stream, TimeAccount,
+    Attempt, Event, Exit, Outcome, Reason, ReplicaFailure, ReplicaRanks, Report, Signal,
+    StackGroup, Stream, TimeAccount,
 };
 #[doc(hidden)] // For the `launch` command alone.
 pub use os::child_tree::{end_child, end_with_this_thread};

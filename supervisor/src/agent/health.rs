@@ -1,38 +1,113 @@
-//! Waiting for a server to answer its health check.
+//! Waiting for a process to pass its health check.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::sync::Weak;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use launch_runner_core::process::HealthCheck;
+use launch_runner_core::escape;
+use launch_runner_core::process::{HealthCheck, Probe};
+use rustix::process::{Pid, WaitOptions, waitpid};
 
-use crate::os::OrLog;
+use super::prepare::StartContext;
+use crate::os::{self, OrLog, signal};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const COMMAND_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Asks until the answer is 200, the time is up, or `wanted` has been dropped.
-pub fn wait(check: &HealthCheck, wanted: &Weak<()>) -> Result<(), String> {
-    let began = Instant::now();
-    let mut pause = FIRST_PAUSE;
-    loop {
-        let last = match status(check) {
-            Ok(status) if status == "200" => return Ok(()),
-            Ok(status) => format!("status {status}"),
-            Err(error) => error.to_string(),
-        };
-        let left = check.timeout.saturating_sub(began.elapsed());
-        if left.is_zero() || wanted.strong_count() == 0 {
-            let (limit, url) = (humantime::format_duration(check.timeout), check.address);
-            return Err(format!(
-                "was not healthy within {limit} (http://{url}{}: {last})",
-                check.path
-            ));
+/// The health check of one process.
+pub struct Checker {
+    pub check: HealthCheck,
+    /// The directory and the variables of the process.
+    pub context: StartContext,
+    /// Its sender is dropped once the result no longer matters.
+    pub wanted: Receiver<()>,
+}
+
+impl Checker {
+    pub fn starts_processes(&self) -> bool {
+        matches!(self.check.probe, Probe::Command(_))
+    }
+
+    /// Tries until the check passes, the time is up, or it is no longer wanted. The error says
+    /// how long it has waited, and what the last try found.
+    pub fn wait(&self) -> Result<(), String> {
+        let deadline = Instant::now() + self.check.timeout;
+        let (mut pause, mut earlier) = (FIRST_PAUSE, None);
+        loop {
+            let Err(found) = self.try_once(deadline) else { return Ok(()) };
+            // A try that the deadline has cut short says less than the one before it.
+            let found = earlier.take().filter(|_| Instant::now() >= deadline).unwrap_or(found);
+            if !self.pause(pause, deadline) {
+                let limit = humantime::format_duration(self.check.timeout);
+                return Err(format!("within {limit} ({found})"));
+            }
+            (pause, earlier) = ((pause * 3 / 2).min(LONGEST_PAUSE), Some(found));
         }
-        std::thread::sleep(pause.min(left));
-        pause = (pause * 3 / 2).min(LONGEST_PAUSE);
+    }
+
+    /// Says whether there is still a reason to go on afterwards.
+    fn pause(&self, length: Duration, deadline: Instant) -> bool {
+        let left = deadline.saturating_duration_since(Instant::now());
+        !left.is_zero()
+            && self.wanted.recv_timeout(length.min(left)) == Err(RecvTimeoutError::Timeout)
+    }
+
+    fn try_once(&self, deadline: Instant) -> Result<(), String> {
+        let HealthCheck { address, path, .. } = &self.check;
+        match &self.check.probe {
+            Probe::Port => match TcpStream::connect_timeout(address, REQUEST_TIMEOUT) {
+                Ok(_) => Ok(()),
+                Err(error) => Err(format!("{address}: {error}")),
+            },
+            // The agent's loop reads the output, and cancels this check when a line matches.
+            Probe::Log(pattern) => Err(format!("no line has matched `{}`", escape::line(pattern))),
+            Probe::Command(commands) => match self.run(commands, deadline) {
+                Ok(Some(0)) => Ok(()),
+                Ok(Some(code)) => Err(format!("the check's command exited with code {code}")),
+                Ok(None) => Err("the check's command did not exit by itself".to_owned()),
+                Err(error) => Err(format!("the check's command cannot be run: {error}")),
+            },
+            _ => match status(&self.check) {
+                Ok(status) if status == "200" => Ok(()),
+                Ok(status) => Err(format!("http://{address}{path}: status {status}")),
+                Err(error) => Err(format!("http://{address}{path}: {error}")),
+            },
+        }
+    }
+
+    /// Gives the exit code of `commands`, or `None` if they were killed.
+    fn run(&self, commands: &str, deadline: Instant) -> io::Result<Option<i32>> {
+        let null = || File::options().read(true).write(true).open("/dev/null").map(OwnedFd::from);
+        let shell = self.context.shell();
+        let pid = os::spawn(os::SpawnRequest {
+            program: &shell,
+            argv: vec![shell.as_os_str(), "-c".as_ref(), "--".as_ref(), commands.as_ref()],
+            env: &self.context.env,
+            cwd: &self.context.cwd,
+            streams: [null()?, null()?, null()?],
+            cpus: &[],
+            memory_nodes: &[],
+            stage: None,
+            is_cancelled: &Arc::default(),
+        })?;
+        let mut options = WaitOptions::NOHANG;
+        loop {
+            match waitpid(Pid::from_raw(pid), options) {
+                Ok(Some((_, status))) => return Ok(status.exit_status()),
+                Ok(None) | Err(rustix::io::Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+            if !self.pause(COMMAND_POLL_INTERVAL, deadline) {
+                signal::send(-pid, libc::SIGKILL);
+                options = WaitOptions::empty();
+            }
+        }
     }
 }
 

@@ -52,8 +52,7 @@ impl LastOutput {
     }
 
     pub fn write(&mut self, process: &ProcessName, bytes: &[u8]) {
-        let name = process.rank.map(|rank| rank.to_string()).or(process.name.clone());
-        let label = format!("[{}:{}] ", self.hostname, name.unwrap_or_default());
+        let label = format!("[{}:{}] ", self.hostname, process.label());
         let labelled = |line: &[u8]| {
             [label.as_bytes(), line.strip_suffix(b"\n").unwrap_or(line), b"\n"].concat()
         };

@@ -51,6 +51,8 @@ pub struct Pipe {
     pub read_at: Option<Instant>,
     /// Present for a rank, in a job with a pattern for progress.
     pub steps: Option<StepFinder>,
+    /// Present while the process's health check waits for a line.
+    pub awaited_line: Option<StepFinder>,
 }
 
 impl Pipe {
@@ -72,6 +74,7 @@ impl Pipe {
             traceback_at: None,
             read_at: None,
             steps: None,
+            awaited_line: None,
         })
     }
 
@@ -95,7 +98,7 @@ impl Pipe {
         };
         self.read_at = Some(now);
         self.update_tail(bytes, now);
-        self.steps.iter_mut().for_each(|steps| steps.feed(bytes, now));
+        self.steps.iter_mut().chain(&mut self.awaited_line).for_each(|it| it.feed(bytes, now));
         for copy in &self.copies {
             let (copy, bytes) = (Arc::clone(copy), bytes.to_vec());
             disk::queue(bytes.len(), move || {

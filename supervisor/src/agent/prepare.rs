@@ -1,12 +1,14 @@
 //! Making a host ready: its working directory, environment, programs and facts.
 
-use std::ffi::OsStr;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use launch_runner_core::env::{Edits, Environment};
 use launch_runner_core::facts::{FactRequest, HostFacts};
 use launch_runner_core::process::{Need, Preparation};
+use launch_runner_core::role::{self, RoleFacts, RolePreparation};
 use launch_runner_core::{Error, ErrorKind, rank};
 
 use super::setup;
@@ -26,6 +28,8 @@ pub struct StartContext {
 
 pub struct PreparedHost {
     pub context: StartContext,
+    /// The same for each role, by its name.
+    pub role_contexts: BTreeMap<String, StartContext>,
     pub facts: HostFacts,
     pub prepared: PreparedContext,
 }
@@ -34,7 +38,8 @@ impl StartContext {
     /// The agent's own, without its rank variables, which only say which agent it is.
     pub fn of_agent() -> Self {
         let mut env: Environment = std::env::vars_os().collect();
-        for name in rank::VARIABLES.into_iter().chain([FALLBACK_VARIABLE, os::stdin::VARIABLE]) {
+        let own = [FALLBACK_VARIABLE, os::stdin::VARIABLE, role::JOB_RANK_VARIABLE];
+        for name in rank::VARIABLES.into_iter().chain(own) {
             env.remove(OsStr::new(name));
         }
         Self { cwd: std::env::current_dir().unwrap_or_else(|_| "/".into()), env }
@@ -76,6 +81,30 @@ impl StartContext {
         Ok(path)
     }
 
+    /// The shell for the user's commands. People write `source` and `module`, which need bash.
+    pub fn shell(&self) -> PathBuf {
+        self.executable("bash".as_ref()).unwrap_or_else(|_| "/bin/sh".into())
+    }
+
+    fn enter(&mut self, cwd: &OsStr) -> Result<(), Error> {
+        let cwd = self.path(cwd);
+        if !cwd.is_dir() {
+            let message = format!("the working directory {} does not exist", cwd.display());
+            return Err(Error::new(ErrorKind::NotFound, message)
+                .hint("create it there, choose another with --cwd, or copy this one with --sync"));
+        }
+        self.set_cwd(cwd);
+        Ok(())
+    }
+
+    /// Runs set-up commands, keeps their changes to the environment, and gives those.
+    fn set_up(&mut self, commands: Option<&OsString>, files: &TempFiles) -> Result<Edits, Error> {
+        let Some(commands) = commands else { return Ok(Edits::default()) };
+        let changes = setup::run(commands, &self.shell(), &self.cwd, &self.env, files)?;
+        changes.apply(&mut self.env);
+        Ok(changes)
+    }
+
     fn file(&self, path: &OsStr) -> Result<PathBuf, Error> {
         let path = self.path(path);
         if path.exists() {
@@ -104,26 +133,13 @@ pub fn prepare(
     temp_files: &TempFiles,
 ) -> Result<PreparedHost, Error> {
     let mut context = StartContext::of_agent();
-    if let Some(cwd) = &preparation.cwd {
-        let cwd = context.path(cwd);
-        if cwd.is_dir() {
-            context.set_cwd(cwd);
-        } else if !preparation.cwd_optional {
-            let message = format!("the working directory {} does not exist", cwd.display());
-            return Err(Error::new(ErrorKind::NotFound, message)
-                .hint("create it there, choose another with --cwd, or copy this one with --sync"));
-        }
+    if let Some(Err(error)) = preparation.cwd.as_ref().map(|cwd| context.enter(cwd))
+        && !preparation.cwd_optional
+    {
+        return Err(error);
     }
     preparation.forwarded.apply(&mut context.env);
-    let setup = match &preparation.setup {
-        Some(commands) => {
-            // People write `source` and `module`, which need bash.
-            let shell = context.executable("bash".as_ref()).unwrap_or_else(|_| "/bin/sh".into());
-            setup::run(commands, &shell, &context.cwd, &context.env, temp_files)?
-        }
-        None => Edits::default(),
-    };
-    setup.apply(&mut context.env);
+    let setup = context.set_up(preparation.setup.as_ref(), temp_files)?;
     preparation.env.apply(&mut context.env);
 
     let mut facts = HostFacts::default();
@@ -141,6 +157,37 @@ pub fn prepare(
     let cpus = std::thread::available_parallelism().map_or(1, usize::from);
     facts.cpu_count = u32::try_from(cpus).unwrap_or(u32::MAX);
     gather(&preparation.facts, &context.env, &mut facts)?;
+    let mut role_contexts = BTreeMap::new();
+    for (name, role) in &preparation.roles {
+        let (mut own, mut own_facts) = (context.clone(), RoleFacts::default());
+        own_facts.error = prepare_role(role, &mut own, &mut own_facts, gather, temp_files).err();
+        role_contexts.insert(name.clone(), own);
+        facts.roles.insert(name.clone(), own_facts);
+    }
     let prepared = PreparedContext { cwd: facts.cwd.clone(), setup };
-    Ok(PreparedHost { context, facts, prepared })
+    Ok(PreparedHost { context, role_contexts, facts, prepared })
+}
+
+fn prepare_role(
+    role: &RolePreparation,
+    context: &mut StartContext,
+    facts: &mut RoleFacts,
+    gather: Gatherer,
+    temp_files: &TempFiles,
+) -> Result<(), Error> {
+    role.cwd.as_ref().map(|cwd| context.enter(cwd)).transpose()?;
+    context.set_up(role.setup.as_ref(), temp_files)?;
+    role.env.apply(&mut context.env);
+    facts.cwd = context.cwd.clone().into();
+    for need in &role.needs {
+        facts.found.push(context.find(need)?.into());
+    }
+    if !role.topics.is_empty() {
+        let (mut request, mut gathered) = (FactRequest::default(), HostFacts::default());
+        request.topics.clone_from(&role.topics);
+        gathered.cwd.clone_from(&facts.cwd);
+        gather(&request, &context.env, &mut gathered)?;
+        facts.notes = gathered.notes;
+    }
+    Ok(())
 }

@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use launch_runner_core::process::{ProcessSpec, Role, Route};
@@ -13,6 +13,7 @@ use launch_runner_core::{Error, ErrorKind};
 use rustix::io::Errno;
 use rustix::process::WaitStatus;
 
+use super::health::Checker;
 use super::pipe::Pipe;
 use super::prepare::StartContext;
 use super::stdin::{self, StdinPipe};
@@ -45,14 +46,14 @@ pub struct Process {
     /// The name of its stdin, if that is a pipe.
     pub stdin_pipe: Option<String>,
     /// Present until its health check has passed. Dropping it cancels the check.
-    pub pending_health_check: Option<Arc<()>>,
+    pub pending_health_check: Option<mpsc::Sender<()>>,
     /// Its stdout, then its stderr.
     pub pipes: [Pipe; 2],
     pub stdin: StdinPipe,
 }
 
 impl Process {
-    /// This waits for as long as the program's disk does.
+    /// Gives the process and its health check. This waits for as long as the program's disk does.
     pub fn spawn(
         index: u32,
         spec: &ProcessSpec,
@@ -61,7 +62,7 @@ impl Process {
         temp_files: &TempFiles,
         is_cancelled: &Arc<AtomicBool>,
         warm: Option<WarmStart>,
-    ) -> Result<Self, Error> {
+    ) -> Result<(Self, Option<Checker>), Error> {
         let own = context_of(index, spec, context, temp_files)?;
         let (name, args) = spec.argv.split_first().ok_or(Error::usage("no program was named"))?;
         let program = own.executable(name)?;
@@ -82,17 +83,22 @@ impl Process {
             streams: [their_in, their_out.into(), their_err.into()],
             cpus: &spec.cpus,
             memory_nodes: &spec.memory_nodes,
+            stage: spec.replica.as_ref().map(|_| spec.stage),
             is_cancelled,
         };
         let pid = match warm.and_then(|warm| warm.run(spec, &own.env, &request.streams)) {
-            Some(pid) => pid,
+            Some(pid) => {
+                request.stage.inspect(|&stage| os::mark::set_stage(Some(pid), stage));
+                pid
+            }
             None => os::spawn(request).map_err(|error| cannot_start(&program, &error))?,
         };
         tracing::debug!(pid, rank = spec.rank, "started a process");
-        Ok(Self {
+        let (pending_health_check, wanted) = spec.health.as_ref().map(|_| mpsc::channel()).unzip();
+        let process = Self {
             index,
             pid,
-            name: ProcessName { rank: spec.rank, name: spec.name.clone() },
+            name: ProcessName::of(spec),
             role: spec.role,
             stage: spec.stage,
             is_running: true,
@@ -100,13 +106,15 @@ impl Process {
             wrapped: WrappedPrograms::default(),
             was_killed: false,
             stdin_pipe,
-            pending_health_check: spec.health.as_ref().map(|_| Arc::new(())),
+            pending_health_check,
             pipes: [
                 Pipe::new(out.into(), !spec.stdout.hidden, out_copies).map_err(cannot)?,
                 Pipe::new(err.into(), !spec.stderr.hidden, err_copies).map_err(cannot)?,
             ],
             stdin,
-        })
+        };
+        let checker = |(check, wanted)| Checker { check, context: own, wanted };
+        Ok((process, spec.health.clone().zip(wanted).map(checker)))
     }
 
     /// The process if it is running, and the programs that it wraps if it is a shell.
@@ -146,12 +154,10 @@ impl Process {
         let unprompted =
             began.filter(|began| self.stopped_at.is_none_or(|was_stopped| *began < was_stopped));
         let exit = Exit {
-            rank: self.name.rank,
-            name: self.name.name.clone(),
             code: 1,
             problem,
             last_words: words.unwrap_or_else(|| traceback::last_words(&self.pipes[1].tail())),
-            ..Exit::default()
+            ..Exit::of(&self.name)
         };
         ProcessExit {
             exit,

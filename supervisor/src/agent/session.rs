@@ -6,6 +6,7 @@ mod requests;
 mod starting;
 mod stopping;
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -47,12 +48,15 @@ pub struct Session {
     sync: SyncReceiver,
     ports: Option<Ports>,
     context: StartContext,
+    role_contexts: BTreeMap<String, StartContext>,
     /// The daemons that the set-up commands have left, which stay from attempt to attempt.
     setup_daemons: Vec<i32>,
     workload: Workload,
     starting: starting::StartState,
     measuring: measuring::MeasureState,
     stop: Option<Stop>,
+    /// The stops of single replicas, beside which the attempt goes on.
+    replica_stops: Vec<Stop>,
     kill: Kill,
     /// Somebody else has sent SIGTERM to every process of the attempt.
     all_have_had_sigterm: bool,
@@ -110,11 +114,13 @@ impl Session {
             sync: SyncReceiver::default(),
             ports: None,
             context: StartContext::default(),
+            role_contexts: BTreeMap::new(),
             setup_daemons: Vec::new(),
             workload: Workload::default(),
             starting: starting::StartState::default(),
             measuring: measuring::MeasureState::default(),
             stop: None,
+            replica_stops: Vec::new(),
             kill: Kill::Now,
             all_have_had_sigterm: false,
             scheduler_signal: None,
@@ -216,7 +222,9 @@ impl Session {
         }
         let now = Instant::now();
         let of_lease = self.lease.deadline().map(|at| now + at.saturating_sub(clock::since_boot()));
-        deadlines.extend([of_lease, self.stop.as_ref().map(|stop| stop.next_poll(now))]);
+        deadlines.push(of_lease);
+        deadlines
+            .extend(self.stop.iter().chain(&self.replica_stops).map(|it| Some(it.next_poll(now))));
         let timeout = deadlines.into_iter().flatten().min().map(|soonest| soonest - now);
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
 
@@ -286,6 +294,7 @@ impl Session {
         }
         self.run_measuring_timers(now);
         self.watch_start(now);
+        self.continue_stopping_replicas(now);
         if !self.is_stop_delayed_by_start(now) {
             self.continue_stopping(now);
         }

@@ -105,7 +105,7 @@ pub fn answer(message: &ToAgent, host: usize) -> Vec<FromAgent> {
                 last: false,
             };
             let lines = (0..work.plan.processes.len() as u32).map(line);
-            let started = [FromAgent::Spawned, FromAgent::Healthy { next_stage: None }];
+            let started = [FromAgent::Spawned, FromAgent::Healthy { stage: 0, next_stage: None }];
             started.into_iter().chain(lines).collect()
         }
         ToAgent::Stop { stage, .. } => {

@@ -38,7 +38,8 @@ class _Recorder:
         import atexit
 
         self.rank, self.pid, self.generation = rank, os.getpid(), 0
-        self.path = os.path.join(_FOLDER, f"rank{rank}")
+        # Two roles on one host may each have a rank of this number.
+        self.path = os.path.join(_FOLDER, f"rank{os.environ.get('LAUNCH_JOB_RANK', rank)}")
         self.native = sys.modules["torch"]._C._distributed_c10d
         os.close(os.open(self.path + ".groups", _APPEND | os.O_EXCL))
         size = os.environ.get("TORCH_FR_BUFFER_SIZE")

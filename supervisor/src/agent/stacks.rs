@@ -98,7 +98,11 @@ fn in_parallel<'scope, T: Default + Send + 'scope>(
 }
 
 /// Gives the task that samples when `ranks` entered their latest collectives.
-pub fn sampler(round: u32, ranks: Vec<u32>, files: Arc<TempFiles>) -> impl FnOnce() -> Sample {
+pub fn sampler(
+    round: u32,
+    ranks: Vec<ProcessName>,
+    files: Arc<TempFiles>,
+) -> impl FnOnce() -> Sample {
     let asked = (Instant::now(), excerpts::now_ns());
     move || excerpts::sample(round, &ranks, hook_folder(&files).as_deref(), asked)
 }
@@ -116,8 +120,7 @@ struct Inspector {
 
 impl Inspector {
     fn inspect(&self, name: &ProcessName, pid: Option<i32>) -> Inspection {
-        let files = self.hook_folder.as_deref().zip(name.rank);
-        let files = files.map(|(folder, rank)| RankFiles::new(folder, rank));
+        let files = self.hook_folder.as_deref().and_then(|folder| RankFiles::of(folder, name));
         let joined = files.as_ref().and_then(RankFiles::pid);
         let program = pid.and_then(|pid| program_of(pid, joined, &self.tree));
         let read = || {

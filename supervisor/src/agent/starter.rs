@@ -10,10 +10,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Instant;
 
 use launch_runner_core::Error;
-use launch_runner_core::process::{HealthCheck, ProcessSpec};
+use launch_runner_core::process::ProcessSpec;
 
 use super::background::{Notifier, TaskResult};
 use super::devices::{DeviceWatch, RELEASE_TIMEOUT};
+use super::health::Checker;
 use super::plan_files::PlanFiles;
 use super::prepare::StartContext;
 use super::process::Process;
@@ -30,7 +31,7 @@ pub struct StageRequest {
     pub temp_files: Arc<TempFiles>,
     pub stack_hook: bool,
     pub warm: Warm,
-    /// Present in the first stage.
+    /// Present in the first stage of a plan.
     pub files: Option<PlanFiles>,
     /// Present if their release has to be waited for.
     pub devices: Option<DeviceWatch>,
@@ -41,7 +42,7 @@ pub struct StageRequest {
 }
 
 pub struct StartedStage {
-    pub processes: Vec<(Process, Option<HealthCheck>)>,
+    pub processes: Vec<(Process, Option<Checker>)>,
     /// `None` if the start was cancelled.
     pub result: Option<Result<(), Error>>,
 }
@@ -66,7 +67,7 @@ pub struct Starter {
 
 struct Pending {
     progress: Arc<Progress>,
-    processes: mpsc::Receiver<(Process, Option<HealthCheck>)>,
+    processes: mpsc::Receiver<(Process, Option<Checker>)>,
     result: mpsc::Receiver<Result<(), Error>>,
 }
 
@@ -114,7 +115,7 @@ impl Starter {
     }
 
     /// Drops `processes` on the thread, since closing a log on NFS waits for the server.
-    pub fn finish(self, processes: Vec<Process>) {
+    pub fn discard(&mut self, processes: Vec<Process>) {
         if !processes.is_empty() {
             self.thread.start(move || drop(processes)).or_log("close the attempt's files");
         }
@@ -146,7 +147,7 @@ fn start_stage(
     request: StageRequest,
     progress: &Progress,
     notifier: &Notifier,
-    started: impl Fn((Process, Option<HealthCheck>)),
+    started: impl Fn((Process, Option<Checker>)),
 ) -> Result<(), Error> {
     let StageRequest {
         context,
@@ -193,9 +194,7 @@ fn start_stage(
         let program = spec.argv.first().map(|it| it.to_string_lossy()).unwrap_or_default();
         progress.begin(format!("to start {program} in {}", context.cwd.display()), false)?;
         let (is_cancelled, warm) = (&progress.is_cancelled, warm_starts.take(index));
-        let process =
-            Process::spawn(index, &spec, input, &context, &temp_files, is_cancelled, warm)?;
-        started((process, spec.health));
+        started(Process::spawn(index, &spec, input, &context, &temp_files, is_cancelled, warm)?);
     }
     warm.prepare_next(&warm_starts, &stage);
     Ok(())

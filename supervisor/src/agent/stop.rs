@@ -49,6 +49,8 @@ pub enum OutsideSigterm {
 pub struct Stop {
     /// The lowest stage to end.
     pub stage: u32,
+    /// The higher stages go on.
+    is_alone: bool,
     /// These are left running, with their descendants.
     pub spared: Vec<i32>,
     reason: StopReason,
@@ -75,6 +77,7 @@ impl Stop {
     ) -> Self {
         let mut stop = Self {
             stage,
+            is_alone: false,
             spared: Vec::new(),
             reason,
             began: now,
@@ -88,6 +91,32 @@ impl Stop {
         };
         stop.set_kill(kill, now);
         stop
+    }
+
+    /// The stop of only its own stage, with all that the processes of that have started.
+    pub fn alone(self) -> Self {
+        Self { is_alone: true, ..self }
+    }
+
+    fn covers(&self, process: &Process) -> bool {
+        if self.is_alone { process.stage == self.stage } else { process.stage >= self.stage }
+    }
+
+    fn covers_all(&self) -> bool {
+        self.stage == 0 && !self.is_alone
+    }
+
+    /// Those of `all` that have to end before the stop is over. `ranks` are its running processes.
+    fn left(&self, all: &[os::Process], processes: &[Process], ranks: &[i32]) -> Vec<os::Process> {
+        if !self.is_alone {
+            let is_left = |live: &&os::Process| self.covers_all() || ranks.contains(&live.pid);
+            return all.iter().filter(is_left).cloned().collect();
+        }
+        // An orphan is known by its mark, or where there is none by its process group.
+        os::only(all, |live| match os::mark::stage_of(live.pid) {
+            Some(stage) => stage == self.stage,
+            None => processes.iter().any(|it| self.covers(it) && it.pid == live.group),
+        })
     }
 
     /// Has no effect once the kill has begun.
@@ -123,13 +152,12 @@ impl Stop {
         let groups: Vec<i32> = processes.iter().map(|process| process.pid).collect();
         let all = os::without(os::descendants(os::own_pid(), &groups), &self.spared);
         let mut ranks_left = Vec::new();
-        for process in processes.iter_mut().filter(|process| process.stage >= self.stage) {
+        for process in processes.iter_mut().filter(|process| self.covers(process)) {
             self.terminate_rank(process, &all, outside, now);
             ranks_left.extend(process.live_pids());
         }
-        let is_stopping = |live: &&os::Process| self.stage == 0 || ranks_left.contains(&live.pid);
-        let left: Vec<_> = all.iter().filter(is_stopping).cloned().collect();
-        let spares_some = self.stage > 0 || !self.spared.is_empty();
+        let left = self.left(&all, processes, &ranks_left);
+        let spares_some = !self.covers_all() || !self.spared.is_empty();
         if left.is_empty() && ranks_left.is_empty() && (spares_some || !tree::has_children()) {
             return Some(std::mem::take(&mut self.result));
         }
@@ -219,7 +247,7 @@ impl Stop {
 
     fn kill(&mut self, left: &[os::Process], processes: &mut [Process], now: Instant) {
         let mut killed_ranks = Vec::new();
-        for process in processes.iter_mut().filter(|process| process.stage >= self.stage) {
+        for process in processes.iter_mut().filter(|process| self.covers(process)) {
             process.stopped_at.get_or_insert(now);
             let is_alive = |pid| left.iter().any(|live| live.pid == pid);
             killed_ranks.extend(process.name.rank.filter(|_| process.live_pids().any(is_alive)));
@@ -230,8 +258,9 @@ impl Stop {
             }
             self.result.killed_ranks = killed_ranks;
         }
-        // The groups of lower stages must live on.
-        let groups = processes.iter().map(|process| process.pid).filter(|_| self.stage == 0);
+        // What the higher stages have left in their groups is ended with the last stage.
+        let ends_groups = self.is_alone || self.covers_all();
+        let groups = processes.iter().filter(|it| ends_groups && self.covers(it)).map(|it| it.pid);
         tree::kill_all(left, &groups.collect::<Vec<_>>());
     }
 }

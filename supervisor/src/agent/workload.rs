@@ -1,23 +1,21 @@
-//! The processes of one attempt on one agent: starting them by stage, and passing on their output
-//! and their exits.
+//! The processes of one attempt on one agent, and passing on their output and their exits.
 
 mod meter;
+mod stages;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use launch_runner_core::Error;
 use launch_runner_core::process::{ProcessSpec, Role};
 use regex::bytes::Regex;
 use rustix::process::{Pid, WaitOptions, WaitStatus, wait, waitpid};
 
 use self::meter::Meter;
-use super::background::{BackgroundTasks, TaskResult};
+use self::stages::Stages;
 use super::kernel::KernelWatch;
 use super::pipe::StepFinder;
 use super::process::Process;
-use super::starter::{StartedStage, Starter};
-use super::{disk, health, stdin};
+use super::starter::Starter;
+use super::{disk, stdin};
 use crate::model::{ProcessName, Stream, traceback};
 use crate::protocol::{Advance, FromAgent, StdinPlan};
 
@@ -43,17 +41,12 @@ pub struct Workload {
     pub watches_for_mpi_abort: bool,
     pub starter: Starter,
     pub meter: Meter,
+    pub stages: Stages,
     kernel: KernelWatch,
-    has_started_a_stage: bool,
-    /// The processes of later stages, each with its place in the plan.
-    waiting: Vec<(u32, ProcessSpec)>,
     stdin: StdinPlan,
     /// The head is waiting for `StdinTaken`.
     is_stdin_report_due: bool,
     has_asked_for_stdin: bool,
-    /// The workers and services that have not succeeded.
-    unfinished: usize,
-    is_health_unreported: bool,
 }
 
 impl Workload {
@@ -61,54 +54,22 @@ impl Workload {
         self.processes.iter().filter(|process| process.is_running)
     }
 
-    /// Makes `processes` those of the current attempt.
+    /// Makes `processes` those of the current attempt. Those that are running are not affected.
     pub fn load(&mut self, processes: Vec<ProcessSpec>, stdin: StdinPlan) {
-        self.unfinished = processes.iter().filter(|spec| spec.role != Role::Helper).count();
-        let name = |spec: &ProcessSpec| ProcessName { rank: spec.rank, name: spec.name.clone() };
-        self.names = processes.iter().map(name).collect();
-        self.waiting = (0..).zip(processes).collect();
+        if !self.stages.has_plan() {
+            self.meter = Meter::begin();
+            self.kernel = KernelWatch::begin();
+        }
+        self.names = processes.iter().map(ProcessName::of).collect();
+        self.stages.set_plan(processes);
         self.stdin = stdin;
-        self.meter = Meter::begin();
-        self.kernel = KernelWatch::begin();
     }
 
-    /// The processes of every stage up to `stage` that have not been started.
-    pub fn take_due(&mut self, stage: u32) -> Vec<(u32, ProcessSpec, stdin::Source)> {
-        let due = self.waiting.extract_if(.., |(_, spec)| spec.stage <= stage);
-        due.map(|(index, spec)| (index, spec, stdin::Source::of(index, &self.stdin))).collect()
-    }
-
-    /// Takes over the processes that the starter has started.
-    pub fn add_stage(
-        &mut self,
-        stage: StartedStage,
-        background: &mut BackgroundTasks,
-    ) -> Result<(), Error> {
-        let mut checks = Vec::new();
-        for (mut process, check) in stage.processes {
-            for pipe in process.pipes.iter_mut().filter(|_| process.name.rank.is_some()) {
-                pipe.steps = self.pattern.clone().map(StepFinder::new);
-            }
-            let wanted = process.pending_health_check.as_ref().map(Arc::downgrade);
-            checks.extend(check.zip(wanted).map(|check| (process.pid, check)));
-            self.processes.push(process);
-        }
-        let Some(()) = stage.result.transpose()? else { return Ok(()) };
-        for (pid, (check, wanted)) in checks {
-            background
-                .start(false, move || TaskResult::Health(pid, health::wait(&check, &wanted)))?;
-        }
-        if !std::mem::replace(&mut self.has_started_a_stage, true) && self.unfinished == 0 {
-            self.outbox.push(FromAgent::Succeeded);
-        }
-        self.outbox.push(FromAgent::Spawned);
+    fn ask_for_stdin(&mut self) {
         if !self.has_asked_for_stdin && self.processes.iter().any(|it| it.stdin.is_open()) {
             (self.has_asked_for_stdin, self.is_stdin_report_due) = (true, true);
             self.report_stdin();
         }
-        self.is_health_unreported = true;
-        self.report_if_healthy();
-        Ok(())
     }
 
     pub fn queue_stdin(&mut self, piece: &[u8]) {
@@ -130,31 +91,6 @@ impl Workload {
         {
             self.is_stdin_report_due = false;
             self.outbox.push(FromAgent::StdinTaken(report));
-        }
-    }
-
-    pub fn on_health_result(&mut self, pid: i32, result: Result<(), String>, now: Instant) {
-        let Some(process) = self.processes.iter_mut().find(|p| p.pid == pid && p.is_running) else {
-            return;
-        };
-        match result {
-            Ok(()) => process.pending_health_check = None,
-            Err(problem) => {
-                let mut ended = process.failure(now, Some(problem));
-                ended.exit.code = 124;
-                self.outbox.push(FromAgent::Exited(Box::new(ended)));
-            }
-        }
-        self.report_if_healthy();
-    }
-
-    fn report_if_healthy(&mut self) {
-        if self.is_health_unreported
-            && self.processes.iter().all(|process| process.pending_health_check.is_none())
-        {
-            self.is_health_unreported = false;
-            let next_stage = self.waiting.iter().map(|(_, spec)| spec.stage).min();
-            self.outbox.push(FromAgent::Healthy { next_stage });
         }
     }
 
@@ -189,10 +125,7 @@ impl Workload {
         let succeeded = !ended.is_failure && !ended.was_stopped && process.role == Role::Worker;
         self.outbox.push(FromAgent::Exited(Box::new(ended)));
         if succeeded {
-            self.unfinished -= 1;
-            if self.unfinished == 0 {
-                self.outbox.push(FromAgent::Succeeded);
-            }
+            self.note_success(at);
         }
     }
 
@@ -207,6 +140,7 @@ impl Workload {
         }
         self.outbox.extend(source.take_warnings(false).into_iter().map(FromAgent::Warning));
         self.send_output(at, pipe, bytes);
+        self.look_for_awaited_line(at);
         if self.watches_for_mpi_abort && STREAMS[pipe] == Stream::Stderr {
             self.report_mpi_abort(at, now);
         }
@@ -255,21 +189,35 @@ impl Workload {
         }
     }
 
+    fn close_pipes(&mut self, at: usize, buffer: &mut [u8], now: Instant) {
+        self.drain(at, buffer, now);
+        for pipe in 0..STREAMS.len() {
+            let bytes = self.processes[at].pipes[pipe].close();
+            self.send_output(at, pipe, bytes);
+        }
+    }
+
+    /// Passes on the last output of a stage that has stopped, and forgets its processes.
+    pub fn clear_stage(&mut self, stage: u32, buffer: &mut [u8], now: Instant) {
+        for at in 0..self.processes.len() {
+            if self.processes[at].stage == stage {
+                self.close_pipes(at, buffer, now);
+            }
+        }
+        self.starter.discard(self.processes.extract_if(.., |it| it.stage == stage).collect());
+    }
+
     /// Passes on the last output, and forgets the attempt.
     pub fn clear(&mut self, buffer: &mut [u8], now: Instant) {
         for at in 0..self.processes.len() {
-            self.drain(at, buffer, now);
-            for pipe in 0..STREAMS.len() {
-                let bytes = self.processes[at].pipes[pipe].close();
-                self.send_output(at, pipe, bytes);
-            }
+            self.close_pipes(at, buffer, now);
         }
         disk::flush(COPIES_TIMEOUT);
         let pipes = self.processes.iter_mut().flat_map(|process| &mut process.pipes);
         self.outbox.extend(pipes.flat_map(|it| it.take_warnings(true)).map(FromAgent::Warning));
-        let Self { outbox, names, starter, processes, pattern, unsent_progress, .. } =
+        let Self { outbox, names, mut starter, processes, pattern, unsent_progress, .. } =
             std::mem::take(self);
-        starter.finish(processes);
+        starter.discard(processes);
         *self = Self { outbox, names, pattern, unsent_progress, ..Self::default() };
     }
 }

@@ -211,7 +211,9 @@ impl LaunchedAgents {
                 stdin_readers.extend(share.reads_stdin.then(|| (share.agent, link.clone())));
             }
         }
-        self.stdin.connect(stdin_readers);
+        if roster.replica_restarts.is_empty() {
+            self.stdin.connect(stdin_readers);
+        }
         Ok(())
     }
 

@@ -50,7 +50,7 @@ async fn agent(mut end: AgentEnd, behaviour: fn(usize, u32) -> Behaviour) {
         ranks = work.plan.processes.iter().filter_map(|it| it.rank.map(status)).collect();
         match behaviour(end.host.0, attempts) {
             Behaviour::KeepRunning => {}
-            Behaviour::Succeed => end.sender.send(&FromAgent::Succeeded),
+            Behaviour::Succeed => end.sender.send(&FromAgent::Succeeded(0)),
             Behaviour::Fail(code) => end.sender.send(&FromAgent::Exited(Box::new(ProcessExit {
                 exit: Exit { rank: work.plan.processes[0].rank, code, ..Exit::default() },
                 is_failure: true,

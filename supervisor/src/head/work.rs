@@ -40,7 +40,10 @@ pub fn plan(
     let plans = config.planner.plan(roster)?;
     let ranks: u64 = roster.members.iter().map(|member| u64::from(member.slots)).sum();
     let first_agent = hosts.first().and_then(|&(_, host)| pool[host].agents.first().copied());
+    let is_revision = !roster.replica_restarts.is_empty();
     let reads_stdin = |agent, process: &ProcessSpec| match config.settings.stdin {
+        // The end of the input may have passed already, and a new reader would wait for it for ever.
+        _ if is_revision => false,
         Stdin::Auto => ranks == 1 && process.rank == Some(0),
         Stdin::Rank(rank) => process.rank == Some(rank),
         Stdin::All => process.rank.is_some(),
@@ -54,6 +57,8 @@ pub fn plan(
         _ => StdinMode::Inherited,
     };
     let devices = match (roster.attempt, config.settings.max_restarts) {
+        // The other replicas still hold their devices.
+        _ if is_revision => DeviceCheck::None,
         (0, 0) => DeviceCheck::None,
         (0, _) => DeviceCheck::RecordBaseline,
         _ => DeviceCheck::AwaitRelease,
@@ -67,7 +72,9 @@ pub fn plan(
         let name = &roster.members[position].name;
         // A helper that shows no output, such as the store, is no reason to label a lone rank's.
         let counts = |process: &&ProcessSpec| process.rank.is_some() || !process.stdout.hidden;
-        let is_alone = ranks == 1 && plan.processes.iter().filter(counts).count() == 1;
+        let is_alone = ranks == 1
+            && plan.processes.iter().filter(counts).count() == 1
+            && plan.processes.iter().all(|process| process.replica.is_none());
         let source = |process: &mut ProcessSpec| {
             Arc::new(OutputSource::of(process, name, roster.attempt, is_alone, &config.settings))
         };
@@ -77,6 +84,7 @@ pub fn plan(
                 (0..).zip(&work.plan.processes).filter(|(_, process)| reads_stdin(agent, process));
             work.stdin = StdinPlan { readers: readers.map(|(index, _)| index).collect(), mode };
             work.devices = devices;
+            work.is_revision = is_revision;
             let reads_stdin = !work.stdin.readers.is_empty();
             let mut frames = Vec::new();
             codec::frame(&ToAgent::Start(Box::new(work)), &mut frames);

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant, SystemTime};
 
+use launch_runner_core::role::Replica;
 use launch_runner_core::submit::SchedulerJob;
 use launch_runner_core::supervision::Supervision;
 use launch_runner_core::{Error, Runner};
@@ -175,10 +176,13 @@ impl Printer<'_> {
     }
 
     fn is_shown(&mut self, line: &Line<'_>) -> bool {
-        let (show, wanted) = (&self.settings.show, self.selection.attempt);
+        let wanted = self.selection.attempt;
         match line.of_rank() {
-            Some((_, rank, attempt, _)) => {
-                show.as_ref().is_none_or(|show| show.iter().any(|ranks| ranks.contains(&rank)))
+            Some((label, rank, attempt, _)) => {
+                // In a job of roles the label is `HOST:REPLICA:RANK`.
+                let replica =
+                    label.split(':').nth_back(1).filter(|_| label.matches(':').count() > 1);
+                self.settings.shows(replica.map(Replica::parse).as_ref(), Some(rank))
                     && wanted.is_none_or(|wanted| wanted == attempt)
             }
             None if wanted.is_some() || line.text.starts_with(REPORT_MARK.as_bytes()) => false,

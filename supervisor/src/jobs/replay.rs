@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use launch_runner_core::process::ProcessSpec;
+use launch_runner_core::role::Replica;
 use launch_runner_core::supervision::Supervision;
 use launch_runner_core::{Error, escape};
 
@@ -242,10 +243,13 @@ impl Replay<'_> {
         if !self.sources.contains_key(file) {
             let (attempt, stem) =
                 file.strip_prefix("attempt-")?.strip_suffix(".log")?.split_once('/')?;
+            let (replica, stem) =
+                stem.split_once('/').map_or((None, stem), |it| (Some(it.0), it.1));
             let mut process = ProcessSpec::default();
+            process.replica = replica.map(Replica::parse);
             process.rank = stem.strip_prefix("rank-").and_then(|rank| rank.parse().ok());
             process.name = stem.split('-').next().map(str::to_owned);
-            let is_alone = self.is_alone && process.rank.is_some();
+            let is_alone = self.is_alone && process.rank.is_some() && replica.is_none();
             let source = OutputSource::of(
                 &mut process,
                 host,

@@ -40,6 +40,8 @@ fn attempt(it: &mut Attempt) {
     for ranks in [&mut it.followers, &mut it.stopped, &mut it.killed] {
         ranks.clear();
     }
+    it.replicas.clear();
+    it.replica_failures.clear();
     it.stacks.truncate(MAX_STACKS);
     it.stacks.retain(|group| group.to_string().len() <= MAX_TEXT_BYTES);
     if let Some(error) = &mut it.error {

@@ -186,9 +186,10 @@ impl Coordinator {
             let role = hosts.get(at).and_then(|&(_, host)| self.roles.get(pool[host].agents[0].0));
             role.map_or("", String::as_str)
         };
-        let summaries = RosterSummary::of(&roster, role_of, self.config.planner.needs_all_peers());
-        for (summary, &(_, host)) in summaries.zip(hosts) {
-            let (agent, summary) = (pool[host].agents[0], Box::new(summary));
+        let summary_for =
+            RosterSummary::of(&roster, role_of, self.config.planner.needs_all_peers());
+        for &(position, host) in hosts {
+            let (agent, summary) = (pool[host].agents[0], Box::new(summary_for(position)));
             self.send(agent, &ToAgent::StartMember { summary, mark: pool.identity(agent).mark });
         }
     }
@@ -306,11 +307,9 @@ impl AgentSet for Coordinator {
             Command::Start { roster, hosts } => self.start(*roster, &hosts, pool),
             Command::Preload { roster, host } => {
                 let with_all_facts = self.config.planner.needs_all_peers();
-                if let Some(summary) =
-                    RosterSummary::of(&roster, |_| "", with_all_facts).next_back()
-                {
-                    self.send(pool[host].agents[0], &ToAgent::PreloadMember(Box::new(summary)));
-                }
+                let last = roster.members.len() - 1;
+                let summary = RosterSummary::of(&roster, |_| "", with_all_facts)(last);
+                self.send(pool[host].agents[0], &ToAgent::PreloadMember(Box::new(summary)));
             }
             Command::Send(agent, message) => self.send(agent, &message),
             // Each member shows the exits of its own processes.

@@ -91,7 +91,7 @@ impl Machine {
         warning: Option<Warning>,
         unreported: Option<Attempt>,
     ) -> Self {
-        self.restarts = handover.restarts;
+        self.world.restarts = handover.restarts;
         self.world.history.resume(handover.highest_step, handover.has_gone_back);
         if let Some(attempt) = unreported {
             self.world.publish(Event::Requeued(Box::new(attempt)));
@@ -134,7 +134,7 @@ impl Machine {
         let (Some(allocation), world) = (&mut self.allocation, &mut self.world) else { return };
         let run = if let Phase::Running(run) = &self.phase { Some(run) } else { None };
         let (handover, timeline) = (&mut allocation.handover, run.map(|run| run.timeline()));
-        handover.restarts = self.restarts;
+        handover.restarts = world.restarts;
         (handover.highest_step, handover.has_gone_back) = world.history.steps(timeline);
         let current = &mut handover.current;
         current.attempts.clone_from(&self.attempts);

@@ -118,6 +118,41 @@ impl Blame {
         self.suspect.as_ref().map(|suspect| (suspect.host, &suspect.exit))
     }
 
+    /// The rank that has left too early, or else the strongest suspect.
+    pub fn cause(&self) -> Option<(HostId, Exit)> {
+        match self.early_leaver() {
+            Some(Leaver::Known(host, exit)) => Some((host, exit)),
+            _ => self.culprit().map(|(host, exit)| (host, exit.clone())),
+        }
+    }
+
+    /// When the strongest suspect failed, if its error is about a connection.
+    pub fn lost_its_peer_at(&self) -> Option<Duration> {
+        let suspect = self.suspect.as_ref()?;
+        self.first_failure_at.filter(|_| suspect.suspicion >= Suspicion::MayHaveLostItsPeer)
+    }
+
+    /// Its place among the blames of several replicas, of which the least is at fault.
+    ///
+    /// A server logs the connections that its clients break, but does not exit because of them. So
+    /// whatever a service says, it comes before a client that has lost its connection.
+    pub fn order(&self, is_service: bool) -> Option<impl Ord + use<>> {
+        let Suspect { suspicion, since, .. } = *self.suspect.as_ref()?;
+        Some(match is_service {
+            true => {
+                (suspicion.min(Suspicion::HelperFailed), since.saturating_sub(CRASH_HEAD_START))
+            }
+            false => (suspicion, since),
+        })
+    }
+
+    /// Adds the ranks of a replica that is not at fault.
+    pub fn add_followers(&mut self, other: Self) {
+        self.followers
+            .extend(other.suspect.and_then(|it| it.exit.rank).into_iter().chain(other.followers));
+        self.stopped.extend(other.stopped);
+    }
+
     pub fn finished_ranks(&self) -> impl Iterator<Item = u32> {
         self.finished.iter().filter_map(|it| it.exit.rank)
     }
@@ -148,17 +183,20 @@ impl Blame {
     pub fn early_leaver(&self) -> Option<Leaver> {
         let first = self.finished.first().filter(|_| self.is_due_to_a_leaver())?;
         let last = self.finished.last()?;
-        let ranks: Vec<_> = self.finished_ranks().collect();
+        let own_rank = |it: &Finished| it.exit.replica_rank.or(it.exit.rank);
+        let ranks: Vec<_> = self.finished.iter().filter_map(own_rank).collect();
+        let of_replica =
+            first.exit.replica.as_ref().map(|it| format!(" of {it}")).unwrap_or_default();
         let spread = last.at.saturating_sub(first.at);
         if spread > LEAVING_TOGETHER {
             return Some(Leaver::Undecided(format!(
-                "{}: {} exited with code 0, and any of them may have left too early; \
+                "{}: {}{of_replica} exited with code 0, and any of them may have left too early; \
                  rank {} was the last, {} after rank {}",
                 text::UNDECIDED,
                 text::ranks(&ranks),
-                last.exit.rank?,
+                own_rank(last)?,
                 text::seconds(spread),
-                first.exit.rank?,
+                own_rank(first)?,
             )));
         }
         let mut problem = text::LEFT_EARLY.to_owned();

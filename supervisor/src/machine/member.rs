@@ -167,7 +167,10 @@ impl MemberMachine {
             return None;
         }
         self.wants_status = false;
-        Some(LiveStatus { ranks: self.ranks.take_rows(&[], &self.world), ..LiveStatus::default() })
+        Some(LiveStatus {
+            ranks: self.ranks.take_rows(Vec::new(), &self.world),
+            ..LiveStatus::default()
+        })
     }
 
     /// When a [`MachineInput::Tick`] is due.
@@ -275,7 +278,7 @@ impl MemberMachine {
                 match &message {
                     FromAgent::Exited(process) => self.ranks.note_exit(&process.exit),
                     FromAgent::Measured(Measurement { ranks: Some(ranks), .. }) => {
-                        self.ranks.on_answer(AGENT, ranks.clone(), &self.world);
+                        self.ranks.on_answer(AGENT, ranks.clone());
                     }
                     _ => {}
                 }

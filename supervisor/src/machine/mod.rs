@@ -48,6 +48,7 @@ use self::host::HostState;
 pub use self::io::{Command, MachineInput};
 pub use self::member::{MemberCommand, MemberInput, MemberMachine, Purpose};
 pub use self::pool::Pool;
+use self::recovery::Backoff;
 pub use self::rules::{Rules, Supply};
 use self::run::Run;
 use self::signals::cancellation;
@@ -71,9 +72,7 @@ pub struct Machine {
     world: World,
     phase: Phase,
     attempts: Vec<Attempt>,
-    restarts: u32,
-    /// The wait before the next restart, if this attempt is a short one.
-    backoff: Duration,
+    backoff: Backoff,
     /// Once set, the job ends with the current attempt. It is the report's last attempt if the
     /// current one would otherwise have been followed by another.
     ending: Option<Attempt>,
@@ -99,8 +98,7 @@ impl Machine {
             world,
             phase,
             attempts: Vec::new(),
-            restarts: 0,
-            backoff: Duration::ZERO,
+            backoff: Backoff::default(),
             ending: None,
             has_had_sigint: false,
             wants_status: false,
@@ -370,7 +368,9 @@ impl Machine {
                 }
             },
             Phase::Running(run) => {
-                let has_room = run.hosts.len() < world.rules.size.max_hosts && !run.is_stopping();
+                let has_room = run.hosts.len() < world.rules.size.max_hosts
+                    && !run.is_stopping()
+                    && !run.has_vacancies();
                 let Some(verdict) = run.advance(self.ending.as_ref(), world) else {
                     if has_room {
                         self.reconnect_lost_hosts();

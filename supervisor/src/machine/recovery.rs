@@ -8,7 +8,7 @@ use super::gathering::Gathering;
 use super::host::HostState;
 use super::relaunch::STRONG_DOUBT;
 use super::verdict::Verdict;
-use super::{Machine, Phase};
+use super::{Machine, Phase, World};
 use crate::model::{Attempt, HostId, Outcome, Reason};
 
 /// How often an elastic job that is running tries the hosts that it has lost.
@@ -17,6 +17,34 @@ const RECONNECT_INTERVAL: Duration = Duration::from_secs(5);
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 /// An attempt that has lasted this long was healthy, so the wait starts again from zero.
 const HEALTHY_ATTEMPT: Duration = Duration::from_secs(5 * 60);
+
+/// The wait before the next restart, of a job or of one replica, if it fails soon again.
+#[derive(Clone, Copy, Default)]
+pub struct Backoff(Duration);
+
+impl Backoff {
+    /// How long to wait after a failure that has come `lifetime` after the start.
+    pub fn next(&mut self, lifetime: Duration, longest: Duration) -> Duration {
+        if lifetime >= HEALTHY_ATTEMPT {
+            self.0 = Duration::ZERO;
+        }
+        let next = self.0.saturating_mul(2).max(FIRST_BACKOFF);
+        std::mem::replace(&mut self.0, next.min(longest))
+    }
+}
+
+impl World {
+    pub fn has_restarts_left(&self) -> bool {
+        self.restarts < self.rules.max_restarts
+    }
+
+    /// Counts a restart against `--max-restarts`, and says whether one was left.
+    pub fn claim_restart(&mut self) -> bool {
+        let is_left = self.has_restarts_left();
+        self.restarts += u32::from(is_left);
+        is_left
+    }
+}
 
 impl Machine {
     /// Tries the lost hosts again, while the attempt goes on.
@@ -32,7 +60,7 @@ impl Machine {
 
     /// Has the next attempt start as soon as it can. One that is ending anyway keeps its outcome.
     pub(super) fn on_restart_request(&mut self) {
-        self.backoff = Duration::ZERO;
+        self.backoff = Backoff::default();
         match &mut self.phase {
             Phase::Running(run) => run.stop_to_restart(&mut self.world),
             Phase::Gathering(gathering) => gathering.end_backoff(self.world.now),
@@ -107,12 +135,7 @@ impl Machine {
             _ if rules.no_restart_on.contains(&attempt.exit_code) => false,
             Outcome::HostLost if can_shrink => true,
             Outcome::Failed | Outcome::Hung if self.futility().is_some() => false,
-            Outcome::HostLost | Outcome::Failed | Outcome::Hung
-                if self.restarts < rules.max_restarts =>
-            {
-                self.restarts += 1;
-                true
-            }
+            Outcome::HostLost | Outcome::Failed | Outcome::Hung => self.world.claim_restart(),
             _ => false,
         }
     }
@@ -126,17 +149,14 @@ impl Machine {
         if is_deliberate(attempt) {
             return Duration::ZERO;
         }
-        if attempt.seconds >= HEALTHY_ATTEMPT.as_secs_f64() {
-            self.backoff = Duration::ZERO;
-        }
-        let next = self.backoff.saturating_mul(2).max(FIRST_BACKOFF);
-        std::mem::replace(&mut self.backoff, next.min(self.world.rules.restart_backoff))
+        let lifetime = Duration::try_from_secs_f64(attempt.seconds).unwrap_or_default();
+        self.backoff.next(lifetime, self.world.rules.restart_backoff)
     }
 
     /// Why a job that has failed with restarts left does not use them.
     pub(super) fn why_not_restarted(&self) -> Option<String> {
         let rules = &self.world.rules;
-        let last = self.attempts.last().filter(|_| self.restarts < rules.max_restarts)?;
+        let last = self.attempts.last().filter(|_| self.world.has_restarts_left())?;
         let code = last.exit_code;
         let reason = match last.outcome {
             Outcome::Succeeded | Outcome::Finished | Outcome::OutputClosed => return None,

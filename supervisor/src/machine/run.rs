@@ -3,11 +3,15 @@
 mod lateness;
 mod lineup;
 mod progress;
+mod replicas;
 mod sampling;
 mod saving;
 mod spares;
 mod stacks;
+mod stages;
 mod stopping;
+mod suspects;
+mod vacancies;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,7 +22,9 @@ use launch_runner_core::roster::Roster;
 use self::progress::Progress;
 use self::sampling::Sampling;
 use self::stacks::StackRequest;
+use self::stages::Stages;
 use self::stopping::Stopping;
+use self::vacancies::Vacancies;
 use super::host::LauncherState;
 use super::verdict::{Cause, Evidence, HostFailure, Verdict};
 use super::{Command, Supply, Time, World, choice};
@@ -34,9 +40,6 @@ const WAIT_FOR_LEAVER: Duration = Duration::from_secs(7);
 const WAIT_FOR_ABORT: Duration = Duration::from_secs(1);
 /// How soon after a rank's abort a scheduler signals the other ranks, at the latest.
 const ABORT_SIGNAL_DELAY: Duration = Duration::from_secs(2);
-/// When the user is first told of processes that are not healthy yet, and how often after that.
-const FIRST_HEALTH_NOTICE: Duration = Duration::from_secs(2);
-const HEALTH_NOTICE_INTERVAL: Duration = Duration::from_secs(10);
 /// How often an elastic job looks whether it wants the hosts again that it has lost too often.
 const GROWTH_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -53,17 +56,19 @@ pub struct Run {
     /// The agents that may have processes.
     busy: Pending,
     not_spawned: Pending,
-    not_healthy: Pending,
-    not_succeeded: Pending,
-    /// The stages that have been started, and the lowest that has not.
-    stages: Vec<u32>,
-    next_stage: Option<u32>,
+    stages: Stages,
+    /// The replicas that have failed or succeeded, and are being stopped or started again alone.
+    recovering: BTreeSet<u32>,
+    /// The replicas whose failure is that of the attempt.
+    suspects: BTreeSet<u32>,
+    vacancies: Vacancies,
+    /// In a job of roles, what the attempt was planned from. A replica restarts with the same ports.
+    roster: Option<Box<Roster>>,
     progress: Progress,
     sampling: Sampling,
     last_disconnect_at: Time,
     /// When a rank was first found to be at fault.
     failed_at: Option<Time>,
-    health_notice_at: Time,
     grow_at: Option<Time>,
     /// Until then the hosts that are ready beyond the attempt's are known to be unwanted.
     no_growth_until: Time,
@@ -83,24 +88,23 @@ pub struct Run {
 impl Run {
     pub fn begin(number: u32, hosts: Vec<HostId>, world: &mut World) -> Self {
         let agents = world.pool.agents_of(&hosts);
-        let all: Pending = agents.iter().copied().collect();
         let mut run = Self {
             evidence: Evidence::new(number, &hosts, world),
             host_set: hosts.iter().copied().collect(),
+            not_spawned: agents.iter().copied().collect(),
             hosts,
             agents,
             probing: None,
             busy: Pending::new(),
-            not_spawned: all.clone(),
-            not_healthy: all.clone(),
-            not_succeeded: all,
-            stages: vec![0],
-            next_stage: None,
+            stages: Stages::default(),
+            recovering: BTreeSet::new(),
+            suspects: BTreeSet::new(),
+            vacancies: Vacancies::default(),
+            roster: None,
             progress: Progress::new(world),
             sampling: Sampling::default(),
             last_disconnect_at: world.now,
             failed_at: None,
-            health_notice_at: world.now + FIRST_HEALTH_NOTICE,
             grow_at: None,
             no_growth_until: Time::ZERO,
             delayed_stop: None,
@@ -156,9 +160,21 @@ impl Run {
         if world.rules.is_survey {
             return self.stop(Outcome::Finished, 0, world);
         }
+        let roster = Box::new(self.roster(world));
+        match world.planner.roles(&roster) {
+            Ok(roles) => self.stages = Stages::new(roles, self.hosts.len()),
+            Err(error) => return self.fail(error, world),
+        }
+        let attempt = &mut self.evidence.attempt;
+        attempt.replicas = self.stages.replica_ranks();
+        if let Some(last) = attempt.replicas.last() {
+            attempt.ranks = last.first_rank + last.ranks;
+            self.roster = Some(roster.clone());
+        }
         self.busy = self.agents.iter().copied().collect();
         let hosts = self.hosts.iter().copied().enumerate().collect();
-        world.commands.push_back(Command::Start { roster: Box::new(self.roster(world)), hosts });
+        world.commands.push_back(Command::Start { roster, hosts });
+        self.start_first_stages(world);
     }
 
     pub fn on_message(&mut self, agent: AgentId, message: FromAgent, world: &mut World) {
@@ -174,37 +190,26 @@ impl Run {
             }
             FromAgent::Spawned if remove_last(&mut self.not_spawned, agent) => {
                 self.begin_progress(world);
-                self.health_notice_at = world.now + FIRST_HEALTH_NOTICE;
+                self.delay_health_notice(world);
                 let hosts = world.pool.names(self.hosts.iter().copied());
                 let Attempt { number: attempt, ranks, .. } = self.evidence.attempt;
                 world.publish(Event::Started { attempt, hosts, ranks });
             }
-            FromAgent::Healthy { next_stage } if !self.is_stopping() => {
-                self.next_stage = self.next_stage.into_iter().chain(next_stage).min();
-                if remove_last(&mut self.not_healthy, agent) {
-                    self.start_next_stage(world);
-                }
+            FromAgent::Healthy { stage, next_stage } => {
+                self.on_healthy(agent, stage, next_stage, world)
             }
             FromAgent::Exited(exit) => self.on_exit(host, *exit, world),
-            FromAgent::Succeeded
-                if remove_last(&mut self.not_succeeded, agent) && self.delayed_stop.is_none() =>
-            {
-                self.stop(Outcome::Succeeded, 0, world);
-            }
+            FromAgent::Succeeded(stage) => self.on_succeeded(agent, stage, world),
             FromAgent::Writing => self.note_output(world.now),
             FromAgent::Measured(measurement) => self.on_measured(agent, measurement, world),
             FromAgent::Sampled(sample) => self.on_sampled(agent, sample, world),
             FromAgent::Stacks(stacks) => self.on_stacks(agent, stacks, world),
             FromAgent::Stopped { stage, result } => self.on_stopped(agent, stage, result, world),
+            FromAgent::ReplicaStopped { stage, result } => {
+                self.on_replica_stopped(agent, stage, result, world);
+            }
             _ => {}
         }
-    }
-
-    fn start_next_stage(&mut self, world: &mut World) {
-        let Some(stage) = self.next_stage.take() else { return world.publish(Event::Ready(None)) };
-        self.stages.push(stage);
-        self.not_healthy = self.busy.clone();
-        world.send(&self.agents, &ToAgent::StartStage(stage));
     }
 
     fn on_exit(&mut self, host: HostId, mut process: ProcessExit, world: &mut World) {
@@ -216,13 +221,19 @@ impl Run {
         }
         let is_failure = process.is_failure && !process.was_stopped;
         world.publish(Event::Exited(process.exit.clone()));
-        self.evidence.blame.add(world.now, host, process);
+        let concerns_all = match self.stages.of(&process.exit) {
+            Some(stage) => self.on_replica_exit(stage, host, process, world),
+            None => {
+                self.evidence.blame.add(world.now, host, process);
+                true
+            }
+        };
         if self.saving_for.is_some() {
             self.stop_if_all_have_saved(world);
-        } else if self.evidence.blame.is_certain() {
+        } else if concerns_all && self.blame().is_certain() {
             self.failed_at.get_or_insert(world.now);
             self.stop(self.delayed_stop.map_or(Outcome::Failed, |(_, first)| first), 1, world);
-        } else if is_failure {
+        } else if concerns_all && is_failure {
             let longest = (WAIT_FOR_CAUSE + WAIT_FOR_LEAVER).min(world.rules.grace);
             self.leaver_deadline.get_or_insert(world.now + longest);
             self.stop_after(WAIT_FOR_CAUSE, Outcome::Failed, world);
@@ -232,7 +243,7 @@ impl Run {
     /// Whether `signal` is the scheduler's answer to a rank's `MPI_Abort`, and so no cancellation.
     /// Slurm 26.05 ends the step with SIGTERM then.
     pub fn is_effect_of_abort(&self, signal: Signal, world: &World) -> bool {
-        let culprit = self.evidence.blame.culprit().map(|(_, exit)| exit.code);
+        let culprit = self.blame().culprit().map(|(_, exit)| exit.code);
         world.rules.supply == Supply::Mpi
             && self.failed_at.is_some_and(|at| world.now < at + ABORT_SIGNAL_DELAY)
             && culprit != Some(signal.exit_code())
@@ -254,7 +265,13 @@ impl Run {
         self.busy.remove(&agent)
     }
 
+    /// Whether the attempt lacks one of its hosts, or has done without one.
+    pub fn has_vacancies(&self) -> bool {
+        !self.vacancies.is_empty()
+    }
+
     pub fn on_host_lost(&mut self, failure: HostFailure, world: &mut World) {
+        let Some(failure) = self.go_on_without(failure, world) else { return };
         let may_be_abort =
             world.rules.supply == Supply::Mpi && !failure.cause.singles_out_the_host();
         self.evidence.first_loss_at.get_or_insert(world.now);
@@ -292,28 +309,25 @@ impl Run {
         }
     }
 
-    fn is_waiting_for_health(&self) -> bool {
-        self.not_spawned.is_empty() && !self.not_healthy.is_empty() && !self.is_stopping()
-    }
-
     pub fn deadline(&self, world: &World) -> Option<Time> {
         let deadlines = [
             self.progress_deadline(world),
             self.no_match_deadline(world),
             self.sampling_deadline(world),
-            self.is_waiting_for_health().then_some(self.health_notice_at),
+            self.health_notice_deadline(),
             self.grow_at,
             self.delayed_stop.map(|(at, _)| at),
             self.leaver_deadline,
             self.stack_request.as_ref().map(|request| request.deadline),
         ];
-        world.earliest(deadlines.into_iter().chain(self.stop_deadlines(world)))
+        let of_replicas = self.replica_deadlines().chain(self.vacancies.deadlines(world));
+        world.earliest(deadlines.into_iter().chain(self.stop_deadlines(world)).chain(of_replicas))
     }
 
     /// Does what is due. Once the attempt is over, gives the verdict on it.
     pub fn advance(&mut self, ending: Option<&Attempt>, world: &mut World) -> Option<Verdict> {
         let awaits_leaver = self.leaver_deadline.is_some_and(|at| world.now < at)
-            && self.evidence.blame.may_await_leaver(self.evidence.attempt.ranks);
+            && self.blame().may_await_leaver(self.ranks_in_blame());
         let is_due = |(at, _): &(Time, Outcome)| world.now >= *at && !awaits_leaver;
         if let Some((_, outcome)) = self.delayed_stop.filter(is_due) {
             self.stop_after_delay(outcome, world);
@@ -321,16 +335,16 @@ impl Run {
         self.start_if_probed(world);
         self.advance_progress(world);
         self.advance_stack_request(world);
-        if self.is_waiting_for_health() && world.now >= self.health_notice_at {
-            self.health_notice_at = world.now + HEALTH_NOTICE_INTERVAL;
-            world.publish(Event::Warming(world.pool.names_of_agents(&self.not_healthy)));
-        }
+        self.advance_vacancies(world);
+        self.advance_replicas(world);
+        self.tell_of_unhealthy_stages(world);
         self.grow(world);
         self.warm_up_spares(world);
         self.advance_sampling(world);
         if !self.advance_stop(world) {
             return None;
         }
+        self.gather_blame();
         let mut verdict = std::mem::take(&mut self.evidence).verdict(ending, world);
         self.end_progress(&mut verdict.attempt, world);
         Some(verdict)
@@ -340,12 +354,7 @@ impl Run {
     fn grow(&mut self, world: &mut World) {
         let (rules, ready) = (&world.rules, world.pool.ready);
         let can_grow = rules.is_elastic() && ready.min(rules.size.max_hosts) > self.hosts.len();
-        if !can_grow
-            || self.delayed_stop.is_some()
-            || self.is_stopping()
-            || self.saving_for.is_some()
-            || world.now < self.no_growth_until
-        {
+        if !can_grow || !self.goes_on() || world.now < self.no_growth_until {
             self.grow_at = None;
         } else if ready >= rules.size.max_hosts
             || world.now >= *self.grow_at.get_or_insert(world.now + rules.last_call)

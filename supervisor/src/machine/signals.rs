@@ -20,7 +20,7 @@ impl Machine {
             return;
         }
         let is_in_attempt = matches!(&self.phase, Phase::Running(run) if run.has(host));
-        let is_replaced = rules.replaces_instances && self.restarts < rules.max_restarts;
+        let is_replaced = rules.replaces_instances && self.world.has_restarts_left();
         let can_do_without = is_replaced
             || !is_in_attempt
             || rules.is_elastic() && pool.ready > rules.size.min_hosts;

@@ -1,10 +1,11 @@
 //! Answering a request for the job's status. Agents measure their ranks only when they are asked.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 use std::time::Duration;
 
 use super::{Machine, Phase, Time, World};
-use crate::model::{AgentId, Attempt, Exit, HostId, LiveStatus, RankStatus, TimeAccount};
+use crate::model::{AgentId, Attempt, Exit, LiveStatus, RankStatus, TimeAccount};
 use crate::protocol::ToAgent;
 
 /// An agent that has not answered by then is left out, so that the status takes under a second.
@@ -29,8 +30,8 @@ impl RankTable {
         }
         // Of an agent that does not answer, only what stays true is shown.
         for row in self.answers.values_mut().flatten() {
-            let (rank, role, step) = (row.rank, row.role.take(), row.step);
-            *row = RankStatus { rank, role, step, ..RankStatus::default() };
+            let RankStatus { rank, role, step, replica, replica_rank, .. } = std::mem::take(row);
+            *row = RankStatus { rank, role, step, replica, replica_rank, ..RankStatus::default() };
         }
         // TCP would resend a request to a quiet host at growing intervals, and so hold up the
         // renewal of its lease when the network is back.
@@ -42,14 +43,23 @@ impl RankTable {
         self.deadline = Some(world.now + ANSWER_TIMEOUT);
     }
 
-    pub fn on_answer(&mut self, agent: AgentId, mut rows: Vec<RankStatus>, world: &World) {
-        rows.truncate(world.pool[world.pool.host_of(agent)].slots as usize);
+    pub fn on_answer(&mut self, agent: AgentId, rows: Vec<RankStatus>) {
         self.pending.remove(&agent);
         self.answers.insert(agent, rows);
     }
 
     pub fn note_exit(&mut self, exit: &Exit) {
         self.exit_codes.extend(exit.rank.map(|rank| (rank, exit.code)));
+    }
+
+    /// Notes that `ranks` start again, perhaps on another host.
+    pub fn forget_exits(&mut self, ranks: Range<u32>) {
+        self.exit_codes.retain(|rank, _| !ranks.contains(rank));
+        self.answers.values_mut().for_each(|rows| rows.retain(|row| !ranks.contains(&row.rank)));
+    }
+
+    pub fn has_exited(&self, rank: u32) -> bool {
+        self.exit_codes.contains_key(&rank)
     }
 
     /// How many ranks have exited.
@@ -62,9 +72,9 @@ impl RankTable {
         self.deadline.filter(|_| !self.pending.is_empty())
     }
 
-    /// Closes the request, and gives the ranks in order. Those of `hosts` are listed even if their
-    /// agents have never answered.
-    pub fn take_rows(&mut self, hosts: &[HostId], world: &World) -> Vec<RankStatus> {
+    /// Closes the request, and gives the ranks in order. Those that are `known` are listed even if
+    /// their agents have never answered.
+    pub fn take_rows(&mut self, known: Vec<RankStatus>, world: &World) -> Vec<RankStatus> {
         self.deadline = None;
         let pool = &world.pool;
         let mut rows = BTreeMap::new();
@@ -74,10 +84,8 @@ impl RankTable {
                 |it: &RankStatus| (it.rank, RankStatus { host: host.into(), ..it.clone() });
             rows.extend(answer.iter().map(located));
         }
-        let slots = hosts.iter().flat_map(|&host| (0..pool[host].slots).map(move |_| &pool[host]));
-        for (rank, host) in (0..).zip(slots) {
-            let unknown = || RankStatus { rank, host: host.name().into(), ..RankStatus::default() };
-            rows.entry(rank).or_insert_with(unknown);
+        for row in known {
+            rows.entry(row.rank).or_insert(row);
         }
         let with_exit =
             |(rank, row)| RankStatus { exit_code: self.exit_codes.get(&rank).copied(), ..row };

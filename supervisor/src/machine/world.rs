@@ -38,6 +38,8 @@ pub struct World {
     /// The limit that applied when the ranks were last found to hang.
     pub hang_limit: Option<Duration>,
     pub history: History,
+    /// How many of `--max-restarts` have been used, by the job or by single replicas.
+    pub restarts: u32,
 }
 
 impl World {
@@ -58,6 +60,7 @@ impl World {
             scheduler_job: None,
             hang_limit: None,
             history: History::default(),
+            restarts: 0,
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use launch_runner_core::Error;
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Exit, Outcome, Reason, Report, StackGroup};
+use super::{Attempt, Exit, Outcome, Reason, ReplicaFailure, Report, StackGroup};
 
 /// Something that happened in a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,7 +37,8 @@ pub enum Event {
         /// How many ranks they run.
         ranks: u32,
     },
-    /// These hosts, as a host list, have processes that are not healthy yet. It is repeated.
+    /// These hosts, as a host list, have processes that are not healthy yet. In a job of roles it
+    /// names the replicas too. It is repeated.
     Warming(String),
     /// Every process has started and is healthy. Gives what the job offers, if anything.
     Ready(Option<String>),
@@ -103,6 +104,8 @@ pub enum Event {
     Slow(Vec<u32>),
     /// The job's last allocation ended with this attempt, before its head could report that.
     Requeued(Box<Attempt>),
+    /// A replica has failed, and has been stopped. The attempt goes on.
+    ReplicaFailed(Box<ReplicaFailure>),
 }
 
 /// One of a process's output streams.

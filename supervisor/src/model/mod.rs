@@ -4,6 +4,7 @@
 mod account;
 mod event;
 mod ids;
+pub mod replicas;
 mod report;
 mod snapshot;
 pub mod stacks;
@@ -15,6 +16,7 @@ pub mod units;
 pub use self::account::TimeAccount;
 pub use self::event::{Event, Stream};
 pub use self::ids::{AgentId, HostId, ProcessName};
+pub use self::replicas::{ReplicaFailure, ReplicaRanks};
 pub use self::report::{Attempt, Exit, Outcome, Reason, Report};
 pub use self::snapshot::{Phase, Snapshot};
 pub use self::stacks::StackGroup;

@@ -1,9 +1,10 @@
 //! How a job ended.
 
 use launch_runner_core::Error;
+use launch_runner_core::role::Replica;
 use serde::{Deserialize, Serialize};
 
-use super::{StackGroup, TimeAccount};
+use super::{ProcessName, ReplicaFailure, ReplicaRanks, StackGroup, TimeAccount};
 
 /// How a job ended. As JSON it is `report.json`; displayed, it is the few lines that end a failed
 /// job, and nothing for one that went well.
@@ -119,6 +120,10 @@ pub struct Attempt {
     pub time: Option<TimeAccount>,
     /// The process whose failure ended it, where the culprit is another that did not fail itself.
     pub failed_peer: Option<Exit>,
+    /// In a job of roles, which of its ranks each replica has.
+    pub replicas: Vec<ReplicaRanks>,
+    /// The latest failures of replicas that it has outlived.
+    pub replica_failures: Vec<ReplicaFailure>,
 }
 
 impl Attempt {
@@ -196,4 +201,16 @@ pub struct Exit {
     pub problem: Option<String>,
     /// Its traceback, or else its last error lines.
     pub last_words: String,
+    /// The replica that it belongs to, in a job of roles.
+    pub replica: Option<Replica>,
+    /// Its rank within that replica.
+    pub replica_rank: Option<u32>,
+}
+
+impl Exit {
+    /// That of `process`, with nothing known about its end yet.
+    pub(crate) fn of(process: &ProcessName) -> Self {
+        let ProcessName { rank, name, replica, replica_rank } = process.clone();
+        Self { rank, name, replica, replica_rank, ..Self::default() }
+    }
 }

@@ -42,9 +42,9 @@ impl LiveStatus {
 #[serde(default)]
 #[non_exhaustive]
 pub struct RankStatus {
-    /// Its number.
+    /// Its number, which in a job of roles counts over all of them.
     pub rank: u32,
-    /// Its name, if it has one.
+    /// Its role, or else its name if it has one.
     pub role: Option<String>,
     /// Its host.
     pub host: String,
@@ -70,4 +70,10 @@ pub struct RankStatus {
     pub slow: bool,
     /// A signal or a debugger has stopped it, or one of its descendants.
     pub stopped: bool,
+    /// The number of its replica, if its role has several.
+    pub replica: Option<u32>,
+    /// Its rank within its replica, in a job of roles.
+    pub replica_rank: Option<u32>,
+    /// Its replica waits for other roles, or to start again.
+    pub waiting: bool,
 }

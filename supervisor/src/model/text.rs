@@ -7,7 +7,7 @@ use std::time::Duration;
 use launch_runner_core::hostlist::fold;
 
 use super::units::goodput;
-use super::{Attempt, Exit, Outcome, Reason, Report, traceback};
+use super::{Attempt, Exit, Outcome, Reason, Report, replicas, traceback};
 use crate::os::signal;
 
 /// How the `problem` of a process begins when the kernel has confirmed a kill for memory.
@@ -121,6 +121,7 @@ impl Attempt {
             (Outcome::Resized, ..) => "stopped to add hosts".to_owned(),
             (Outcome::OutputClosed, ..) => "stopped, since its output was closed".to_owned(),
             (Outcome::Finished, ..) => "stopped as asked".to_owned(),
+            _ if !self.replicas.is_empty() => "every role has done its work".to_owned(),
             _ => "every rank exited 0".to_owned(),
         }
     }
@@ -155,7 +156,12 @@ impl Attempt {
             return Some("the debugger had no input: pass --stdin with the number of that rank");
         }
         if !problem.is_empty() && culprit.code == 124 {
-            return Some("see its output, or raise --health-timeout if it was still loading");
+            return Some(match culprit.replica {
+                Some(_) => {
+                    "see its output, and check `ready`; raise `ready-timeout` if it was still loading"
+                }
+                None => "see its output, or raise --health-timeout if it was still loading",
+            });
         }
         match culprit.signal.as_deref()? {
             "SIGKILL" => Some("the host may have run out of memory: see `dmesg` there"),
@@ -167,6 +173,7 @@ impl Attempt {
 
 impl fmt::Display for Attempt {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let ranks = |ranks| replicas::describe(&self.replicas, ranks);
         match &self.error {
             Some(error) => f.write_str(&error.message)?,
             None => f.write_str(&self.headline())?,
@@ -209,10 +216,15 @@ impl fmt::Display for Attempt {
 
 impl fmt::Display for Exit {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match (self.rank, &self.name) {
-            (Some(rank), Some(name)) => write!(f, "rank {rank} ({name})")?,
-            (Some(rank), None) => write!(f, "rank {rank}")?,
+        match (self.replica_rank.or(self.rank), &self.name) {
+            (Some(rank), Some(name)) if self.replica.is_none() => {
+                write!(f, "rank {rank} ({name})")?
+            }
+            (Some(rank), _) => write!(f, "rank {rank}")?,
             (None, name) => write!(f, "the {}", name.as_deref().unwrap_or("process"))?,
+        }
+        if let Some(replica) = &self.replica {
+            write!(f, " of {replica}")?;
         }
         write!(f, " on {} {}", self.host, self.fate())
     }

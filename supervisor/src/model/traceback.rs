@@ -24,8 +24,17 @@ const BROKEN_CONNECTION: [&str; 13] = [
     "timed out waiting",
 ];
 /// These may mean the same, but are as often about a server or a file outside the job.
-const POSSIBLY_BROKEN_CONNECTION: [&str; 4] =
-    ["connection aborted", "connection refused", "connectionerror", "eoferror"];
+const POSSIBLY_BROKEN_CONNECTION: [&str; 9] = [
+    "connect error",
+    "connecterror",
+    "connection aborted",
+    "connection error",
+    "connection refused",
+    "connectionerror",
+    "eoferror",
+    "remote end closed connection",
+    "server disconnected",
+];
 
 /// What a collective library prints when its peer has closed the connection, and not merely been
 /// slow. They count only on a line that also has one of the libraries' names.

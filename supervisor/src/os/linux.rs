@@ -117,6 +117,7 @@ fn parse_stat(pid: i32, stat: &str) -> Option<Process> {
     Some(Process {
         pid,
         parent: number(4)?.try_into().ok()?,
+        group: number(5).and_then(|it| it.try_into().ok()).unwrap_or_default(),
         name: name.to_owned(),
         started: number(22)?,
         ignored: number(33)?,
@@ -155,8 +156,32 @@ pub fn marked(marks: &[u64]) -> Vec<Process> {
 }
 
 fn mark_of(pid: i32) -> Option<u64> {
+    lock_limit(pid, 0)
+}
+
+/// The hard limit on file locks of process `pid`, if it has one.
+pub fn hard_lock_limit(pid: i32) -> Option<u64> {
+    lock_limit(pid, 1)
+}
+
+fn lock_limit(pid: i32, column: usize) -> Option<u64> {
     let limits = fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
-    limits.split_once("Max file locks")?.1.split_whitespace().next()?.parse().ok()
+    limits.split_once("Max file locks")?.1.split_whitespace().nth(column)?.parse().ok()
+}
+
+/// Gives process `pid`, or this one, that hard limit. Its soft limit becomes that of this process,
+/// which is the agent's mark. It makes only system calls, so it is safe after `fork`.
+pub fn set_hard_lock_limit(pid: Option<i32>, limit: u64) {
+    let current = process::getrlimit(Resource::Locks).current;
+    let limits = Rlimit { current, maximum: Some(limit) };
+    // Without the limit, the process is still found by its group and its parent.
+    process::prlimit(pid.and_then(Pid::from_raw), Resource::Locks, limits).ok();
+}
+
+/// Whether this process has no hard limit on file locks, and has a soft one.
+pub fn can_set_hard_lock_limit() -> bool {
+    let limits = process::getrlimit(Resource::Locks);
+    limits.maximum.is_none() && limits.current.is_some()
 }
 
 /// Binds an abstract socket name. Like the port, it belongs to one network namespace, and it is

@@ -28,6 +28,7 @@ struct Prepared {
     agent: Pid,
     cpus: Vec<c_ulong>,
     memory_nodes: Vec<c_ulong>,
+    stage: Option<u32>,
     is_cancelled: Arc<AtomicBool>,
     /// Set by a child that could not execute.
     failure: Option<io::Error>,
@@ -49,6 +50,7 @@ pub fn spawn(request: &SpawnRequest<'_>) -> io::Result<i32> {
         agent: process::getpid(),
         cpus: bit_mask(request.cpus),
         memory_nodes: bit_mask(request.memory_nodes),
+        stage: request.stage,
         is_cancelled: Arc::clone(request.is_cancelled),
         failure: None,
     };
@@ -89,6 +91,9 @@ fn execute(it: &Prepared) -> io::Result<()> {
     // permission, so the failure is not reported.
     process::set_ptracer(PTracer::ProcessID(it.agent)).ok();
     super::restore_file_limit();
+    if let Some(stage) = it.stage {
+        super::mark::set_stage(None, stage);
+    }
     signal::restore_defaults();
     // From here on a call can wait for a hung mount, and SIGTERM must end that.
     signal::block_all(false);

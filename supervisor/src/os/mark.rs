@@ -2,13 +2,17 @@
 //! ancestor that knew of them has died.
 //!
 //! The mark is the soft limit on file locks, which Linux keeps and has not enforced since 2.4.
-//! Unlike a variable or a session, it survives `env -i`, `setsid` and a new process title.
+//! Unlike a variable or a session, it survives `env -i`, `setsid` and a new process title. The
+//! hard limit says which replica of a job of roles the process belongs to.
 
 use super::Process;
 
 /// Every mark has these top bits, so that no request can select processes that were never marked.
 const TAG: u64 = 0x4c << 56;
 const TAG_MASK: u64 = 0xff << 56;
+/// The hard limit of stage 0. It is above every mark, as a hard limit must be.
+#[cfg(target_os = "linux")]
+const FIRST_STAGE: u64 = 0x4d << 56;
 
 pub fn random() -> u64 {
     TAG | super::random() & !TAG_MASK
@@ -32,6 +36,29 @@ pub fn find(marks: &[u64]) -> Vec<Process> {
         return super::linux::marked(&_marks);
     }
     Vec::new()
+}
+
+/// Marks process `pid`, or this one, as a process of `stage`. It is safe to call after `fork`.
+pub fn set_stage(_pid: Option<i32>, _stage: u32) {
+    #[cfg(target_os = "linux")]
+    if can_mark_stages() {
+        super::linux::set_hard_lock_limit(_pid, FIRST_STAGE + u64::from(_stage));
+    }
+}
+
+/// The stage that process `pid` has been marked with, or has inherited.
+pub fn stage_of(_pid: i32) -> Option<u32> {
+    #[cfg(target_os = "linux")]
+    if can_mark_stages() {
+        return super::linux::hard_lock_limit(_pid)?.checked_sub(FIRST_STAGE)?.try_into().ok();
+    }
+    None
+}
+
+/// An agent that runs inside another job's replica has that one's limit, and must keep it.
+#[cfg(target_os = "linux")]
+fn can_mark_stages() -> bool {
+    super::native() && super::linux::can_set_hard_lock_limit()
 }
 
 #[cfg(test)]

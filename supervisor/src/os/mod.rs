@@ -21,6 +21,7 @@ pub mod stdin;
 pub mod suspension;
 pub mod usage;
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -52,6 +53,8 @@ pub struct SpawnRequest<'a> {
     pub streams: [OwnedFd; 3],
     pub cpus: &'a [u32],
     pub memory_nodes: &'a [u32],
+    /// The stage to [mark](mark::set_stage) it with, if any.
+    pub stage: Option<u32>,
     /// The child looks at this once it exists, and exits if it is set.
     pub is_cancelled: &'a Arc<AtomicBool>,
 }
@@ -61,6 +64,7 @@ pub struct SpawnRequest<'a> {
 pub struct Process {
     pub pid: i32,
     pub parent: i32,
+    pub group: i32,
     pub name: String,
     /// Its start time, which distinguishes it from a later process with the same id. Zero where
     /// that is not known.
@@ -156,6 +160,13 @@ pub fn without(mut tree: Vec<Process>, roots: &[i32]) -> Vec<Process> {
         !is_dropped
     });
     tree
+}
+
+/// Those of `tree`, which has parents first, that satisfy `is_root` or descend from one that does.
+pub fn only(tree: &[Process], is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
+    let mut kept = HashSet::new();
+    let is_kept = |it: &&Process| (kept.contains(&it.parent) || is_root(it)) && kept.insert(it.pid);
+    tree.iter().filter(is_kept).cloned().collect()
 }
 
 /// Kills those of `processes` that are provably still the same process.

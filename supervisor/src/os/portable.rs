@@ -41,12 +41,13 @@ pub fn spawn(request: SpawnRequest<'_>) -> io::Result<i32> {
 pub fn descendants(root: i32, groups: &[i32]) -> Vec<Process> {
     let Some(table) = process_table() else {
         let alive = groups.iter().filter(|&&group| signal::send(-group, 0));
-        return alive.map(|&pid| Process { pid, parent: root, ..Process::default() }).collect();
+        return alive
+            .map(|&pid| Process { pid, parent: root, group: pid, ..Process::default() })
+            .collect();
     };
     let known: HashSet<i32> =
-        table.iter().filter(|(_, group)| groups.contains(group)).map(|(p, _)| p.pid).collect();
-    let all = table.into_iter().map(|(process, _)| process).collect();
-    super::family(all, root, |p| known.contains(&p.pid) && !known.contains(&p.parent))
+        table.iter().filter(|it| groups.contains(&it.group)).map(|it| it.pid).collect();
+    super::family(table, root, |p| known.contains(&p.pid) && !known.contains(&p.parent))
 }
 
 /// The letter for the state of a process, and an empty name for the function that it sleeps in.
@@ -56,8 +57,8 @@ pub fn state(pid: i32) -> Option<(char, String)> {
     Some((String::from_utf8_lossy(&output.stdout).trim().chars().next()?, String::new()))
 }
 
-/// Every live process, with its group.
-fn process_table() -> Option<Vec<(Process, i32)>> {
+/// Every live process.
+fn process_table() -> Option<Vec<Process>> {
     let mut ps = Command::new("ps");
     ps.args(["-A", "-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat="]);
     if PS_HAS_SIGNAL_MASKS {
@@ -74,10 +75,10 @@ fn process_table() -> Option<Vec<(Process, i32)>> {
     let output =
         child.wait_with_output().or_log("read from ps").filter(|output| output.status.success())?;
     let text = String::from_utf8_lossy(&output.stdout);
-    Some(text.lines().filter_map(parse_row).filter(|(process, _)| process.pid != own).collect())
+    Some(text.lines().filter_map(parse_row).filter(|process| process.pid != own).collect())
 }
 
-fn parse_row(row: &str) -> Option<(Process, i32)> {
+fn parse_row(row: &str) -> Option<Process> {
     let mut words = row.split_whitespace();
     let mut number = || words.next()?.parse().ok();
     let (pid, parent, group) = (number()?, number()?, number()?);
@@ -89,5 +90,5 @@ fn parse_row(row: &str) -> Option<(Process, i32)> {
     #[cfg(target_os = "macos")]
     let (ignored, caught) = super::macos::signal_masks(pid).unwrap_or((ignored, caught));
     let name = words.collect::<Vec<_>>().join(" ");
-    Some((Process { pid, parent, name, started: 0, ignored, caught }, group))
+    Some(Process { pid, parent, group, name, started: 0, ignored, caught })
 }

@@ -1,9 +1,10 @@
 //! A process, as the source of output: its labels and its log file.
 
 use launch_runner_core::process::{ProcessSpec, Route};
+use launch_runner_core::role::Replica;
 use launch_runner_core::supervision::Supervision;
 
-use crate::model::Stream;
+use crate::model::{ProcessName, Stream};
 
 const DEFAULT_TEMPLATE: &str = "[{host}:{rank}] ";
 /// ANSI colours that show on both dark and light terminals.
@@ -31,19 +32,15 @@ impl OutputSource {
         is_alone: bool,
         settings: &Supervision,
     ) -> Self {
-        let name = match process.rank {
-            Some(rank) => rank.to_string(),
-            None => process.name.clone().unwrap_or_default(),
-        };
+        let (name, rank) =
+            (ProcessName::of(process).label(), process.replica_rank.or(process.rank));
         let template =
             settings.prefix.as_deref().unwrap_or(if is_alone { "" } else { DEFAULT_TEMPLATE });
         let label = (template.replace("{local_rank}", &process.local_rank.to_string()))
             .replace("{attempt}", &attempt.to_string())
             .replace("{rank}", &name)
             .replace("{host}", host);
-        let is_chosen = settings.show.as_ref().is_none_or(|ranks| {
-            process.rank.is_some_and(|rank| ranks.iter().any(|range| range.contains(&rank)))
-        });
+        let is_chosen = settings.shows(process.replica.as_ref(), rank);
         let color = COLORS[process.rank.unwrap_or(u32::MAX) as usize % COLORS.len()];
         let route = |route: &mut Route| {
             let is_shown = is_chosen && !route.hidden;
@@ -55,16 +52,20 @@ impl OutputSource {
             })
         };
         let labels = [route(&mut process.stdout), route(&mut process.stderr)];
-        let stem = match process.rank {
+        let plain =
+            |text: String| text.replace(|it: char| !it.is_ascii_alphanumeric() && it != '-', "_");
+        let stem = match rank {
             Some(rank) => format!("rank-{rank}"),
-            None => format!("{name}-{host}")
-                .replace(|it: char| !it.is_ascii_alphanumeric() && it != '-', "_"),
+            None => plain(format!("{}-{host}", process.name.as_deref().unwrap_or_default())),
         };
+        let folder =
+            process.replica.as_ref().map(|it| Replica::new(plain(it.role.clone()), it.number));
+        let folder = folder.map(|replica| format!("{replica}/")).unwrap_or_default();
         Self {
             rank: process.rank,
             host: host.to_owned(),
             attempt,
-            file: format!("attempt-{attempt}/{stem}.log"),
+            file: format!("attempt-{attempt}/{folder}{stem}.log"),
             is_raw: is_alone && labels.iter().flatten().all(String::is_empty),
             labels,
         }

@@ -16,12 +16,15 @@ pub struct MeasureSettings {
     pub progress: Option<String>,
 }
 
+/// A pattern for lines of output. Its classes are those of ASCII, since Unicode's tables would make
+/// the executable larger.
+pub fn compile_pattern(text: &str) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(text).unicode(false).size_limit(MAX_COMPILED_PATTERN).build()
+}
+
 impl MeasureSettings {
-    /// Its classes are those of ASCII, since Unicode's tables would make the executable larger.
     pub fn pattern(&self) -> Result<Option<Regex>, Error> {
-        let compile =
-            |text| RegexBuilder::new(text).unicode(false).size_limit(MAX_COMPILED_PATTERN).build();
-        self.progress.as_deref().map(compile).transpose().map_err(|error| {
+        self.progress.as_deref().map(compile_pattern).transpose().map_err(|error| {
             Error::usage(format!("invalid pattern for progress: {error}"))
                 .hint(r"give a regular expression, such as 'step (\d+)'")
         })

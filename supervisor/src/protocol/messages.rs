@@ -73,9 +73,9 @@ pub enum ToAgent {
     Prepare(Box<Preparation>),
     /// Addresses to try, for each of some other hosts. Answered by `Probed`.
     Probe(Vec<Vec<IpAddr>>),
-    /// Starts stage 0 of an attempt. Answered by `Spawned`, and then by `Healthy`.
+    /// Gives the processes of an attempt, and starts stage 0 unless the plan is a revision.
     Start(Box<Work>),
-    /// Starts the stages up to this one. Answered by `Healthy`.
+    /// Starts this stage. Answered by `Spawned`, and then by `Healthy`.
     StartStage(u32),
     /// Ends the processes of this stage and above, so stage 0 ends all. Answered by `Stopped`.
     Stop { stage: u32, reason: StopReason },
@@ -117,6 +117,9 @@ pub enum ToAgent {
     Measure,
     /// Asks when the ranks entered their latest collectives. `Sampled` repeats this number.
     Sample(u32),
+    /// Ends the processes of this stage alone, with all their descendants. Answered by
+    /// `ReplicaStopped`.
+    StopReplica { stage: u32, reason: StopReason },
 }
 
 /// From an agent to the head.
@@ -141,8 +144,10 @@ pub enum FromAgent {
     Probed(Vec<(IpAddr, bool)>),
     /// The processes of a stage have started.
     Spawned,
-    /// Everything that has started is healthy.
+    /// Every process of this stage is healthy.
     Healthy {
+        stage: u32,
+        /// The next higher stage that the agent has processes of.
         next_stage: Option<u32>,
     },
     /// Whole lines, perhaps followed by the start of a line that has waited long enough.
@@ -155,8 +160,8 @@ pub enum FromAgent {
         last: bool,
     },
     Exited(Box<ProcessExit>),
-    /// Every worker has exited with code 0.
-    Succeeded,
+    /// Every worker of this stage has exited with code 0, and the stage has no service.
+    Succeeded(u32),
     /// The ports for the next attempt.
     Ports {
         free: Vec<u16>,
@@ -200,6 +205,10 @@ pub enum FromAgent {
     /// A member's user has asked for the ranks to be restarted.
     Restart,
     Sampled(Sample),
+    ReplicaStopped {
+        stage: u32,
+        result: StopResult,
+    },
 }
 
 impl ToAgent {
@@ -295,6 +304,8 @@ pub struct Work {
     pub plan: HostPlan,
     pub stdin: StdinPlan,
     pub devices: DeviceCheck,
+    /// The attempt is under way, and a replica is about to start again from this plan.
+    pub is_revision: bool,
 }
 
 /// What an agent does about its devices at the start of an attempt.

@@ -9,7 +9,7 @@ use blake2::{Blake2s256, Digest};
 use launch_runner_core::ErrorKind;
 use launch_runner_core::env::{Edit, Piece};
 use launch_runner_core::facts::Vendor;
-use launch_runner_core::process::{Need, Role};
+use launch_runner_core::process::{Need, Probe, Role};
 use serde_reflection::{
     ContainerFormat, Error, Format, Named, Registry, Tracer, TracerConfig, VariantFormat,
 };
@@ -23,6 +23,7 @@ const REVISIONS: &[(&str, &str)] = &[
     ("2", "ec35fabc4d6de486"),
     ("3", "8be794019cf40d2d"),
     ("4", "1f0449c244a83b7c"),
+    ("5", "6d05b80ff7e55b92"),
 ];
 
 /// Follows every variant of every enum in the messages.
@@ -39,7 +40,7 @@ fn trace() -> Tracer {
         Edit,
         Piece, Need, Role, Vendor, IpAddr, SocketAddr, Hello, SignalSender, StdinMode, DeviceCheck
     );
-    trace!(Reason);
+    trace!(Reason, Probe);
     tracer
 }
 

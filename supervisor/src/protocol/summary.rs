@@ -1,6 +1,6 @@
 //! An attempt's roster, cut down to the numbers and addresses that one member plans from.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use launch_runner_core::Error;
 use launch_runner_core::facts::HostFacts;
@@ -18,15 +18,16 @@ pub struct RosterSummary {
     role_place: RolePlace,
     /// The facts of the first member and of this one, or of all where the planner needs them.
     facts: Vec<(usize, HostFacts)>,
+    replica_restarts: BTreeMap<u32, u32>,
 }
 
 impl RosterSummary {
-    /// The summary for each member of `roster`. `role_of` gives the role of the member at an index.
+    /// Gives the summary for the member at an index of `roster`. `role_of` gives that one's role.
     pub fn of<'a>(
         roster: &'a Roster,
         role_of: impl Fn(usize) -> &'a str,
         with_all_facts: bool,
-    ) -> impl DoubleEndedIterator<Item = Self> {
+    ) -> impl Fn(usize) -> Self {
         let mut sizes: HashMap<&str, u32> = HashMap::new();
         let mut first_ranks = Vec::new();
         for (at, member) in roster.members.iter().enumerate() {
@@ -37,7 +38,7 @@ impl RosterSummary {
         let job = u32::from_str_radix(&roster.job_id, 16).unwrap_or(crate::os::random() as u32);
         let runs = roster.members.chunk_by(|one, next| one.slots == next.slots);
         let slots: Vec<_> = runs.map(|run| (run.len() as u32, run[0].slots)).collect();
-        (0..roster.members.len()).map(move |own| {
+        move |own| {
             let facts_of =
                 if with_all_facts { (0..roster.members.len()).collect() } else { vec![0, own] };
             let facts =
@@ -51,8 +52,14 @@ impl RosterSummary {
                 own,
                 role_place,
                 facts: facts.collect(),
+                replica_restarts: roster.replica_restarts.clone(),
             }
-        })
+        }
+    }
+
+    /// Whether it is for a replica that starts again, within an attempt.
+    pub fn is_revision(&self) -> bool {
+        !self.replica_restarts.is_empty()
     }
 
     /// The roster as the member `own` sees it. No text of the summary's gets into it.
@@ -66,6 +73,7 @@ impl RosterSummary {
         let mut roster = Roster::default();
         roster.job_id = format!("{:08x}", self.job);
         roster.attempt = self.attempt;
+        roster.replica_restarts = self.replica_restarts;
         let sizes = self.slots.iter().flat_map(|&(count, size)| (0..count).map(move |_| size));
         for (place, slots) in sizes.enumerate() {
             let mut member = Member::default();
@@ -114,6 +122,7 @@ mod tests {
             own: 1,
             role_place: RolePlace::default(),
             facts: vec![(0, facts)],
+            replica_restarts: BTreeMap::new(),
         };
         let roster = summary.roster(&member(4)).unwrap();
         assert!(!format!("{roster:?}").contains("$(id)"));
@@ -125,7 +134,7 @@ mod tests {
         let mut roster = Roster::default();
         roster.members = [2, 1, 4].map(member).to_vec();
         let summaries = RosterSummary::of(&roster, |at| ["a", "b", "a"][at], false);
-        let places = summaries.map(|it| (it.role_place.first_rank, it.role_place.size));
+        let places = (0..3).map(summaries).map(|it| (it.role_place.first_rank, it.role_place.size));
         assert_eq!(Vec::from_iter(places), [(0, 6), (0, 1), (2, 6)]);
     }
 
@@ -138,6 +147,7 @@ mod tests {
             own: 0,
             role_place: RolePlace::default(),
             facts: Vec::new(),
+            replica_restarts: BTreeMap::new(),
         };
         assert!(summary(vec![(1, 5)]).roster(&member(4)).is_err());
         assert!(summary(vec![(1, 4), (u32::MAX, 1)]).roster(&member(4)).is_err());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use launch_runner_core::Error;
+use launch_runner_core::process::ProcessSpec;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
@@ -37,6 +38,9 @@ pub struct Agent {
     prepared_at: Option<Instant>,
     succeeds_at: Option<Instant>,
     stopped_at: Option<Instant>,
+    /// The first process of its plan.
+    process: Option<ProcessSpec>,
+    replica_stopped_at: Option<Instant>,
     clearing: Option<(Instant, Vec<u64>)>,
 }
 
@@ -54,6 +58,7 @@ impl Agent {
             has_guardian: true,
             stalled_until: Instant::now(),
             ranks: None,
+            replica: (0, 0),
             has_rank_crashed: false,
             changed: Arc::clone(&changed),
         });
@@ -74,6 +79,8 @@ impl Agent {
             prepared_at: None,
             succeeds_at: None,
             stopped_at: None,
+            process: None,
+            replica_stopped_at: None,
             clearing: None,
         };
         let process_table = Some((host as u64) << 32 | boots);
@@ -111,6 +118,7 @@ impl Agent {
                 self.prepared_at,
                 self.succeeds_at,
                 self.stopped_at,
+                self.replica_stopped_at,
                 self.clearing.as_ref().map(|it| it.0),
             ];
             let of_worker = of_worker.into_iter().flatten().min().unwrap_or(now + SHORTEST_ATTEMPT);
@@ -144,8 +152,10 @@ impl Agent {
             self.send(&FromAgent::Leaving("the agent was killed".to_owned()));
         }
         if self.processes(|it| std::mem::take(&mut it.has_rank_crashed)) {
-            let exit = Exit { rank: Some(0), code: 1, ..Exit::default() };
-            let (is_failure, was_stopped) = (true, self.stopped_at.is_some());
+            let replica = self.process.as_ref().and_then(|it| it.replica.clone());
+            let exit = Exit { rank: Some(0), code: 1, replica, ..Exit::default() };
+            let (is_failure, was_stopped) =
+                (true, self.stopped_at.or(self.replica_stopped_at).is_some());
             let exit = ProcessExit {
                 exit,
                 is_failure,
@@ -166,7 +176,14 @@ impl Agent {
             });
         }
         if self.succeeds_at.take_if(|at| *at <= now).is_some() {
-            self.send(&FromAgent::Succeeded);
+            self.send(&FromAgent::Succeeded(self.stage()));
+        }
+        if self.replica_stopped_at.take_if(|at| *at <= now).is_some() {
+            self.processes(|it| it.ranks = None);
+            self.send(&FromAgent::ReplicaStopped {
+                stage: self.stage(),
+                result: StopResult::default(),
+            });
         }
         if let Some((_, marks)) = self.clearing.take_if(|(at, _)| *at <= now) {
             marks.iter().for_each(|&mark| self.cluster.lock().agents[mark as usize].kill_all());
@@ -174,6 +191,7 @@ impl Agent {
         }
         if self.stopped_at.take_if(|at| *at <= now).is_some() {
             self.processes(|it| it.ranks = None);
+            (self.process, self.replica_stopped_at) = (None, None);
             self.lease.end_attempt();
             self.send(&FromAgent::Stopped { stage: 0, result: StopResult::default() });
         }
@@ -199,15 +217,15 @@ impl Agent {
                 self.prepared_at = Some(Instant::now() + up_to(longest, &mut state.rng));
             }
             ToAgent::Start(work) if self.lease.begin_attempt(self.now()) => {
-                let attempt = work.plan.processes[0].name.as_ref().unwrap().parse().unwrap();
-                let mut state = self.cluster.lock();
-                state.start_ranks(self.number, attempt);
-                let work_ends = state.began + state.scenario.work_ends();
-                drop(state);
-                self.succeeds_at = Some(work_ends.max(Instant::now() + SHORTEST_ATTEMPT));
-                self.send(&FromAgent::Spawned);
-                self.send(&FromAgent::Healthy { next_stage: None });
+                self.process = Some(work.plan.processes[0].clone());
+                if !work.is_revision {
+                    self.start_stage(0);
+                }
             }
+            ToAgent::StartStage(stage) if self.process.is_some() && self.stopped_at.is_none() => {
+                self.start_stage(stage);
+            }
+            ToAgent::StopReplica { .. } => self.replica_stopped_at = Some(self.end_of_stop()),
             ToAgent::Stop { .. } => self.stop(),
             ToAgent::Clear { agents, patience } => {
                 let state = self.cluster.lock();
@@ -222,13 +240,38 @@ impl Agent {
         }
     }
 
-    fn stop(&mut self) {
+    fn stage(&self) -> u32 {
+        self.process.as_ref().map_or(0, |process| process.stage)
+    }
+
+    fn start_stage(&mut self, stage: u32) {
+        if let Some(process) = self.process.as_ref().filter(|it| it.stage == stage) {
+            let (attempt, restarts) = process.name.as_ref().unwrap().split_once(' ').unwrap();
+            let mut state = self.cluster.lock();
+            state.start_ranks(
+                self.number,
+                attempt.parse().unwrap(),
+                (stage, restarts.parse().unwrap()),
+            );
+            let work_ends = state.began + state.scenario.work_ends();
+            self.succeeds_at = Some(work_ends.max(Instant::now() + SHORTEST_ATTEMPT));
+        }
+        self.send(&FromAgent::Spawned);
+        self.send(&FromAgent::Healthy { stage, next_stage: None });
+    }
+
+    /// When ranks that are told to stop now will have exited.
+    fn end_of_stop(&mut self) -> Instant {
         let state = self.cluster.lock();
         let processes = &state.agents[self.number];
         let is_working = self.succeeds_at.take().is_some();
         let is_slow = is_working && state.hosts[processes.host].is_slow_to_stop;
-        self.stopped_at
-            .get_or_insert(Instant::now() + if is_slow { self.grace } else { Duration::ZERO });
+        Instant::now() + if is_slow { self.grace } else { Duration::ZERO }
+    }
+
+    fn stop(&mut self) {
+        let end = self.end_of_stop();
+        self.stopped_at.get_or_insert(self.replica_stopped_at.unwrap_or(end));
     }
 
     fn exit(&mut self) {

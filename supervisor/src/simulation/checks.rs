@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::cluster::{Cluster, Processes};
 use super::scenario::{Backend, Fault, HOST_TIMEOUT, Injection};
-use crate::model::{Attempt, Report};
+use crate::model::{Attempt, Outcome, Report};
 
 /// A fault may show this long after it has passed: in a lease that runs out, or in a broken
 /// connection that nobody has noticed.
@@ -15,6 +15,7 @@ pub fn check(cluster: &Cluster, report: &Report) -> Result<(), String> {
     if report.exit_code != 0 && cluster.scenario.has_restarts {
         return Err("the job has ended although it could go on".to_owned());
     }
+    replicas_fail_alone(cluster, report)?;
     report.attempts.iter().try_for_each(|attempt| blamed_hosts_had_faults(cluster, attempt))?;
     let is_left = |it: &&Processes| {
         it.has_worker
@@ -23,6 +24,17 @@ pub fn check(cluster: &Cluster, report: &Report) -> Result<(), String> {
     };
     match cluster.agents.iter().find(is_left) {
         Some(agent) => Err(format!("a process is left on n{}", agent.host)),
+        None => Ok(()),
+    }
+}
+
+/// No crash of a rank makes the other replicas restart.
+fn replicas_fail_alone(cluster: &Cluster, report: &Report) -> Result<(), String> {
+    let is_checked = cluster.scenario.replica_hosts.is_some() && cluster.scenario.has_restarts;
+    match report.attempts.iter().find(|it| is_checked && it.outcome == Outcome::Failed) {
+        Some(attempt) => {
+            Err(format!("a crash has ended attempt {} for all replicas", attempt.number))
+        }
         None => Ok(()),
     }
 }
@@ -82,8 +94,9 @@ fn blamed_hosts_had_faults(cluster: &Cluster, attempt: &Attempt) -> Result<(), S
     };
     let fails_rank = |it: &Injection, is_there| it.fault == Fault::RankCrashes && is_there;
     let innocent = attempt.lost_hosts.iter().find(|name| !had(name, &loses_host));
-    let culprit = attempt.culprit.as_ref().map(|exit| &exit.host);
-    match innocent.or(culprit.filter(|name| !had(name, &fails_rank))) {
+    let of_replicas = attempt.replica_failures.iter().filter_map(|it| it.culprit.as_ref());
+    let mut culprits = attempt.culprit.iter().chain(of_replicas).map(|exit| &exit.host);
+    match innocent.or(culprits.find(|name| !had(name, &fails_rank))) {
         Some(name) => Err(format!("attempt {} blames {name}, which had no fault", attempt.number)),
         None => Ok(()),
     }

@@ -31,6 +31,8 @@ pub struct Cluster {
     pub head_stalled_until: Instant,
     /// When the first rank of each attempt started.
     pub attempt_starts: BTreeMap<u32, Duration>,
+    /// By attempt and stage, the latest restart of each replica that a rank has started in.
+    replica_restarts: BTreeMap<(u32, u32), u32>,
     pub overlaps: Vec<Overlap>,
     /// All that has happened, for a person to read and for comparing two runs.
     pub trace: Vec<String>,
@@ -58,12 +60,14 @@ pub struct Processes {
     pub stalled_until: Instant,
     /// The attempt whose ranks are alive.
     pub ranks: Option<u32>,
+    /// Their stage, and how often that had restarted alone when they started.
+    pub replica: (u32, u32),
     pub has_rank_crashed: bool,
     /// Tells the agent's task that one of these has changed.
     pub changed: Arc<Notify>,
 }
 
-/// A process of one attempt was alive when a rank of a later one had started.
+/// A process was alive when a rank of a later attempt, or of a later start of its replica, had started.
 #[derive(Debug)]
 pub struct Overlap {
     pub attempt: u32,
@@ -93,6 +97,7 @@ impl Shared {
             launches: Vec::new(),
             head_stalled_until: now,
             attempt_starts: BTreeMap::new(),
+            replica_restarts: BTreeMap::new(),
             overlaps: Vec::new(),
             trace: Vec::new(),
         })))
@@ -148,13 +153,21 @@ impl Cluster {
         self.trace.push(format!("{:?} {what}", self.began.elapsed()));
     }
 
-    pub fn start_ranks(&mut self, agent: usize, attempt: u32) {
-        self.note(format!("attempt {attempt} starts on n{}", self.agents[agent].host));
+    pub fn start_ranks(&mut self, agent: usize, attempt: u32, (stage, restarts): (u32, u32)) {
+        let host = self.agents[agent].host;
+        self.note(format!(
+            "attempt {attempt}, stage {stage}, restart {restarts} starts on n{host}"
+        ));
+        self.agents[agent].replica = (stage, restarts);
+        let known = self.replica_restarts.entry((attempt, stage)).or_default();
+        *known = restarts.max(*known);
         self.attempt_starts.entry(attempt).or_insert(self.began.elapsed());
         self.agents[agent].ranks = Some(attempt);
         let latest = self.attempt_starts.keys().last().copied().unwrap_or(attempt);
         for it in &self.agents {
-            if let Some(attempt) = it.ranks.filter(|&old| old < latest) {
+            let is_replaced =
+                |attempt| it.replica.1 < self.replica_restarts[&(attempt, it.replica.0)];
+            if let Some(attempt) = it.ranks.filter(|&old| old < latest || is_replaced(old)) {
                 let was_unguarded =
                     !it.has_guardian && (!it.has_worker || Instant::now() <= it.stalled_until);
                 self.overlaps.push(Overlap { attempt, host: it.host, was_unguarded });

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use launch_runner_core::facts::HostFacts;
 use launch_runner_core::process::{HostPlan, Preparation, ProcessSpec};
+use launch_runner_core::role::{OnFailure, Replica, ReplicaPlan, RolePlan};
 use launch_runner_core::roster::{HostPlans, Planner, Roster};
 use launch_runner_core::supervision::{Join, Stdin, Supervision};
 use launch_runner_core::{Error, Host, Job};
@@ -23,14 +24,18 @@ use crate::model::Report;
 use crate::protocol::JoinRequest;
 use crate::protocol::link::{Receiver, Sender};
 
+const ROLE: &str = "trainer";
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const SEARCH_PAUSE: Duration = Duration::from_millis(250);
 
 /// Where instances reach the head of a joined job, once it listens.
 pub type HeadAddress = Arc<OnceLock<mpsc::UnboundedSender<Candidate>>>;
 
-/// Gives each process the number of its attempt as its name.
-struct NamedByAttempt(u32);
+/// Names each process `ATTEMPT RESTARTS`, where the restarts are those of its replica.
+struct NamedByAttempt {
+    slots: u32,
+    replica_hosts: Option<usize>,
+}
 
 impl Planner for NamedByAttempt {
     fn prepare(&self, _listed_at: usize) -> Preparation {
@@ -38,21 +43,39 @@ impl Planner for NamedByAttempt {
     }
 
     fn slots(&self, _listed_at: usize, _facts: &HostFacts) -> Result<u32, Error> {
-        Ok(self.0)
+        Ok(self.slots)
     }
 
     fn plan<'a>(&'a self, roster: &'a Roster) -> Result<HostPlans<'a>, Error> {
         Ok(Box::new(move |host| {
             let mut plan = HostPlan::default();
-            for local_rank in 0..self.0 {
+            for local_rank in 0..self.slots {
                 let mut process = ProcessSpec::default();
-                process.rank = Some(host as u32 * self.0 + local_rank);
+                process.rank = Some(host as u32 * self.slots + local_rank);
                 process.local_rank = local_rank;
-                process.name = Some(roster.attempt.to_string());
+                if let Some(hosts) = self.replica_hosts {
+                    process.stage = (host / hosts) as u32;
+                    let number = (roster.members.len() > hosts).then_some(process.stage);
+                    process.replica = Some(Replica::new(ROLE, number));
+                }
+                let restarts = roster.replica_restarts.get(&process.stage).unwrap_or(&0);
+                process.name = Some(format!("{} {restarts}", roster.attempt));
                 plan.processes.push(process);
             }
             Ok(plan)
         }))
+    }
+
+    fn roles(&self, roster: &Roster) -> Result<Vec<RolePlan>, Error> {
+        let Some(hosts) = self.replica_hosts else { return Ok(Vec::new()) };
+        let mut role = RolePlan::default();
+        (role.name, role.on_failure) = (ROLE.into(), OnFailure::Replica);
+        for places in Vec::from_iter(0..roster.members.len()).chunks(hosts) {
+            let mut replica = ReplicaPlan::default();
+            replica.hosts = places.iter().map(|&place| (place, self.slots)).collect();
+            role.replicas.push(replica);
+        }
+        Ok(vec![role])
     }
 }
 
@@ -77,7 +100,7 @@ fn config(scenario: &Scenario, member: Option<usize>) -> Arc<JobConfig> {
     });
     Arc::new(JobConfig {
         runner: Arc::new(scenario.backend),
-        planner: Arc::new(NamedByAttempt(slots)),
+        planner: Arc::new(NamedByAttempt { slots, replica_hosts: scenario.replica_hosts }),
         job: Job::new("train", hosts.map(|host| Host::new(format!("n{host}"), slots))),
         id: "0000000a".into(),
         settings,

@@ -30,13 +30,17 @@ const LONGEST_JOB: Duration = Duration::from_secs(1000);
 struct Run {
     trace: Vec<String>,
     result: Result<(), String>,
+    /// How often a replica has lost a host while the attempt went on.
+    hosts_lost_alone: usize,
 }
 
-fn simulate(seed: u64) -> Run {
+type Generator = fn(&mut Rng) -> Scenario;
+
+fn simulate(seed: u64, scenario: Generator) -> Run {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.enable_time().start_paused(true).build().unwrap().block_on(async {
         let mut rng = Rng::with_seed(seed);
-        let cluster = Shared::new(Scenario::random(&mut rng), rng);
+        let cluster = Shared::new(scenario(&mut rng), rng);
         let report = timeout(LONGEST_JOB, run_with_faults(&cluster)).await;
         // Hosts that were cut off find out by themselves that the job is over.
         sleep(10 * HOST_TIMEOUT).await;
@@ -45,6 +49,9 @@ fn simulate(seed: u64) -> Run {
             Ok(report) => checks::check(&state, report),
             Err(_) => Err("the job has not ended".to_owned()),
         };
+        let failures =
+            report.iter().flat_map(|it| &it.attempts).flat_map(|it| &it.replica_failures);
+        let hosts_lost_alone = failures.filter(|failure| failure.error.is_some()).count();
         let mut trace = std::mem::take(&mut state.trace);
         if let Err(problem) = &result {
             let report = report.map(|it| it.message()).unwrap_or_default();
@@ -52,7 +59,7 @@ fn simulate(seed: u64) -> Run {
         }
         // A launch holds a handle on the cluster, through the events that it has queued.
         state.launches.clear();
-        Run { trace, result }
+        Run { trace, result, hosts_lost_alone }
     })
 }
 
@@ -127,10 +134,23 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn no_attempts_overlap_the_job_goes_on_and_the_blame_is_right() {
+    check_seeds(seeds(), Scenario::random);
+}
+
+#[test]
+fn the_same_holds_for_each_replica_that_restarts_alone() {
+    check_seeds(seeds().step_by(3), Scenario::random_with_replicas);
+    assert!(
+        (0..100).any(|seed| simulate(seed, Scenario::random_with_replicas).hosts_lost_alone > 0)
+    );
+}
+
+fn check_seeds(seeds: impl Iterator<Item = u64>, scenario: Generator) {
     let run = |seed| {
-        std::panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("seed {seed}"))
+        std::panic::catch_unwind(|| simulate(seed, scenario))
+            .unwrap_or_else(|_| panic!("seed {seed}"))
     };
-    let failures = seeds().map(|seed| (seed, run(seed))).filter(|(_, run)| run.result.is_err());
+    let failures = seeds.map(|seed| (seed, run(seed))).filter(|(_, run)| run.result.is_err());
     let failures: Vec<_> = failures.take(20).collect();
     if let Some((seed, run)) = failures.first() {
         let all = failures.iter().map(|(seed, run)| format!("seed {seed}: {:?}\n", run.result));
@@ -142,8 +162,8 @@ fn no_attempts_overlap_the_job_goes_on_and_the_blame_is_right() {
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..100 {
-        let trace = simulate(seed).trace;
+        let trace = simulate(seed, Scenario::random).trace;
         assert!(trace.len() > 1);
-        assert_eq!(trace, simulate(seed).trace, "seed {seed}");
+        assert_eq!(trace, simulate(seed, Scenario::random).trace, "seed {seed}");
     }
 }

@@ -77,6 +77,8 @@ pub struct Scenario {
     pub requests: Vec<(Duration, usize)>,
     /// Without restarts, a fault may end the job, and the lease of a fixed size is not strict.
     pub has_restarts: bool,
+    /// In a job of replicas that restart alone, how many hosts each has.
+    pub replica_hosts: Option<usize>,
 }
 
 pub fn up_to(seconds: f64, rng: &mut Rng) -> Duration {
@@ -163,7 +165,15 @@ impl Scenario {
             faults,
             requests,
             has_restarts,
+            replica_hosts: None,
         }
+    }
+
+    /// The same, for a job of replicas. Those are never one MPI world.
+    pub fn random_with_replicas(rng: &mut Rng) -> Self {
+        let this = Self::random(rng);
+        let backend = if this.backend == Backend::Mpi { Backend::Ssh } else { this.backend };
+        Self { backend, replica_hosts: Some(rng.usize(1..=2)), ..this }
     }
 
     /// When the ranks have done their work. Until then they run on, whatever happens around them.

@@ -142,6 +142,8 @@ fn output_status(process: &Process, now: Instant) -> Option<RankStatus> {
     Some(RankStatus {
         rank: process.name.rank?,
         role: process.name.name.clone(),
+        replica: process.name.replica.as_ref().and_then(|replica| replica.number),
+        replica_rank: process.name.replica_rank,
         step: finder.and_then(|finder| finder.last?.step),
         steps_per_second: finder.filter(|_| process.is_running).and_then(|it| it.rate(now)),
         seconds_since_output: read_at.map(|at| (now - at).as_secs_f64()),

@@ -52,6 +52,9 @@ impl Session {
             ToAgent::Measure => self.measure(now),
             ToAgent::StartStage(stage) => self.start_stage(stage)?,
             ToAgent::Stop { stage, reason } => self.begin_stopping(stage, reason, now),
+            ToAgent::StopReplica { stage, reason } => {
+                self.begin_stopping_replica(stage, reason, now)
+            }
             ToAgent::Kill => self.set_kill(Kill::Now, now),
             ToAgent::SetGrace(_) if matches!(self.kill, Kill::Now) => {}
             ToAgent::SetGrace(grace) => self.set_kill(grace.map_or(Kill::Never, Kill::After), now),
@@ -109,14 +112,18 @@ impl Session {
                 if let Some(stage) = self.workload.starter.take_if_done() {
                     self.on_stage_started(stage);
                 }
+                if let Err(error) = self.start_due_stage() {
+                    self.send(FromAgent::Error(error));
+                }
             }
             TaskResult::Done => {}
         }
     }
 
-    fn on_prepared(&mut self, PreparedHost { context, mut facts, prepared }: PreparedHost) {
+    fn on_prepared(&mut self, host: PreparedHost) {
+        let PreparedHost { context, role_contexts, mut facts, prepared } = host;
         tracing::debug!(devices = facts.devices.len(), cpus = facts.cpu_count, "the host is ready");
-        self.context = context;
+        (self.context, self.role_contexts) = (context, role_contexts);
         self.starting.has_no_devices = facts.devices.is_empty();
         self.workload.outbox.extend(self.temp_folder.take_warning().map(warning));
         if tree::has_children() {
@@ -145,7 +152,7 @@ impl Session {
 
     /// A sample that cannot be taken is no reason to end the job.
     fn sample(&mut self, round: u32) {
-        let ranks = self.workload.running().filter_map(|it| it.name.rank).collect();
+        let ranks = self.workload.running().map(|it| it.name.clone()).collect();
         let sample = stacks::sampler(round, ranks, self.temp_folder.files());
         let task = move || TaskResult::Message(FromAgent::Sampled(sample()));
         self.background.start(false, task).or_log("sample the ranks' collectives");

@@ -28,6 +28,8 @@ const SLOW_WARNING_DELAY: Duration = Duration::from_secs(60);
 pub struct StartState {
     /// `None` until it is needed.
     devices: Option<DeviceWatch>,
+    /// What the next stage has to write, and to wait for, since it is the first of its plan.
+    first_stage: Option<(PlanFiles, DeviceCheck)>,
     pub has_no_devices: bool,
     pub warm: Warm,
     /// Time in which the job was suspended does not count against a step.
@@ -46,43 +48,56 @@ impl Session {
         if work.plan.processes.len() > MANY_PROCESSES {
             os::raise_file_limit();
         }
-        let files = PlanFiles::take_from(&mut work.plan);
+        self.starting.first_stage = Some((PlanFiles::take_from(&mut work.plan), work.devices));
         self.workload.watches_for_mpi_abort = self.settings.uses_mpi;
         self.workload.load(work.plan.processes, work.stdin);
-        let devices = self.devices_to_wait_for(work.devices);
-        let request = StageRequest {
-            files: Some(files),
-            devices,
-            update: self.sync.pending(),
-            ..self.stage_request(0)
-        };
-        self.workload.starter.start(request, self.background.notifier())
+        if work.is_revision { Ok(()) } else { self.start_stage(0) }
     }
 
     pub(super) fn preload(&mut self, processes: Vec<ProcessSpec>) {
-        let (request, notifier) = (self.stage_request(0), self.background.notifier());
+        let of_replica = |own: &[ProcessSpec]| (self.stage_request(own.first()), own.to_vec());
+        let replicas = processes.chunk_by(|one, next| one.replica == next.replica);
+        let replicas: Vec<_> = replicas.map(of_replica).collect();
+        let notifier = self.background.notifier();
         let preload = move || {
-            starter::preload(request, processes, &notifier);
+            for (request, processes) in replicas {
+                starter::preload(request, processes, &notifier);
+            }
             TaskResult::Done
         };
         self.background.start(true, preload).or_log("import a spare's libraries");
     }
 
     pub(super) fn start_stage(&mut self, stage: u32) -> Result<(), Error> {
-        let request = self.stage_request(stage);
+        self.workload.stages.queue(stage);
+        self.start_due_stage()
+    }
+
+    pub(super) fn start_due_stage(&mut self) -> Result<(), Error> {
+        let Some(processes) = self.workload.take_due() else { return Ok(()) };
+        let mut request = self.stage_request(processes.first().map(|(_, spec, _)| spec));
+        if let Some((files, devices)) = self.starting.first_stage.take() {
+            request.files = Some(files);
+            request.devices = self.devices_to_wait_for(devices);
+            request.update = self.sync.pending();
+        }
+        let request = StageRequest { processes, ..request };
         self.workload.starter.start(request, self.background.notifier())
     }
 
-    fn stage_request(&mut self, stage: u32) -> StageRequest {
+    /// A request with no processes yet, for the stage that `process` belongs to.
+    fn stage_request(&mut self, process: Option<&ProcessSpec>) -> StageRequest {
+        let replica = process.and_then(|it| it.replica.as_ref());
+        let of_role = replica.and_then(|it| self.role_contexts.get(&it.role));
         StageRequest {
-            context: self.context.clone(),
+            context: of_role.unwrap_or(&self.context).clone(),
             temp_files: self.temp_folder.files(),
             stack_hook: self.settings.stack_hook,
-            warm: self.starting.warm.clone(),
+            warm: self.starting.warm.of(replica),
             files: None,
             devices: None,
             update: None,
-            processes: self.workload.take_due(stage),
+            processes: Vec::new(),
         }
     }
 

@@ -3,15 +3,18 @@
 use std::io;
 use std::time::Instant;
 
+use launch_runner_core::process::Role;
+
 use super::Session;
 use crate::agent::guardian::ToGuardian;
 use crate::agent::last_output::LastOutput;
+use crate::agent::process::Process;
 use crate::agent::signals::{Recipients, SignalSource};
 use crate::agent::stop::{Kill, OutsideSigterm, Stop};
 use crate::agent::tree;
 use crate::model::Signal;
 use crate::os;
-use crate::protocol::{FromAgent, SignalSender, StopReason};
+use crate::protocol::{FromAgent, SignalSender, StopReason, StopResult};
 
 impl Session {
     /// `caught` holds the number of each signal.
@@ -53,8 +56,13 @@ impl Session {
         } else if !signal.stops_the_job() {
             let groups: Vec<_> = self.workload.running().map(|process| process.pid).collect();
             let all = os::descendants(os::own_pid(), &groups);
-            for rank in groups {
-                tree::signal_rank(rank, &all, signal.number());
+            // The signal would kill a service that the ranks may need while they save their work.
+            let survives = |service: &Process| {
+                all.iter().any(|it| it.pid == service.pid && it.catches(signal.number()))
+            };
+            let is_service = |it: &Process| it.role == Role::Service && it.name.replica.is_some();
+            for process in self.workload.running().filter(|it| !is_service(it) || survives(it)) {
+                tree::signal_rank(process.pid, &all, signal.number());
             }
         } else if recipients == Recipients::GuardianOnly && self.scheduler_signal.is_none() {
             self.send(FromAgent::Leaving(format!("the agent was sent {}", signal.name())));
@@ -97,24 +105,41 @@ impl Session {
 
     pub(super) fn set_kill(&mut self, kill: Kill, now: Instant) {
         self.kill = kill;
-        if let Some(stop) = &mut self.stop {
+        for stop in self.stop.iter_mut().chain(&mut self.replica_stops) {
             stop.set_kill(kill, now);
         }
     }
 
     pub(super) fn begin_stopping(&mut self, stage: u32, reason: StopReason, now: Instant) {
+        self.workload.abandon_stages(|_| true);
+        self.replica_stops.retain(|stop| stop.stage < stage);
         self.stop.take_if(|stop| stop.stage > stage);
         let new = || Stop::new(stage, reason, &self.settings, self.kill, now);
         self.stop.get_or_insert_with(new);
     }
 
-    pub(super) fn continue_stopping(&mut self, now: Instant) {
-        if self.stop.is_none() || self.lease.is_frozen() {
-            return;
+    pub(super) fn begin_stopping_replica(&mut self, stage: u32, reason: StopReason, now: Instant) {
+        self.replica_stops.push(Stop::new(stage, reason, &self.settings, self.kill, now).alone());
+    }
+
+    pub(super) fn continue_stopping_replicas(&mut self, now: Instant) {
+        for mut stop in std::mem::take(&mut self.replica_stops) {
+            let stage = stop.stage;
+            self.workload.abandon_stages(|it| it == stage);
+            let can_go_on = !self.lease.is_frozen() && !self.workload.is_starting(stage);
+            match can_go_on.then(|| self.step_of(&mut stop, now)).flatten() {
+                Some(result) => {
+                    self.workload.clear_stage(stage, &mut self.buffer, now);
+                    self.send(FromAgent::ReplicaStopped { stage, result });
+                }
+                None => self.replica_stops.push(stop),
+            }
         }
+    }
+
+    fn step_of(&mut self, stop: &mut Stop, now: Instant) -> Option<StopResult> {
         // Frozen processes can neither save their work nor exit.
         self.resume_processes();
-        let Some(stop) = &mut self.stop else { return };
         stop.spared = [self.setup_daemons.clone(), self.starting.warm.pids()].concat();
         let outside = if self.signal_merger.is_sigterm_pending() {
             OutsideSigterm::Possible
@@ -123,10 +148,18 @@ impl Session {
         } else {
             OutsideSigterm::None
         };
-        let Some(result) = stop.step(&mut self.workload.processes, outside, now) else { return };
+        stop.step(&mut self.workload.processes, outside, now)
+    }
+
+    pub(super) fn continue_stopping(&mut self, now: Instant) {
+        let Some(mut stop) = self.stop.take_if(|_| !self.lease.is_frozen()) else { return };
+        self.workload.abandon_stages(|_| true);
+        let Some(result) = self.step_of(&mut stop, now) else {
+            self.stop = Some(stop);
+            return;
+        };
         let stage = stop.stage;
         tracing::debug!(stage, ?result, "the processes have stopped");
-        self.stop = None;
         if stage == 0 {
             self.all_have_had_sigterm = false;
             self.workload.clear(&mut self.buffer, now);

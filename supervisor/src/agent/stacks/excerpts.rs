@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use launch_runner_core::escape;
 
 use super::recorder::{Entry, RankFiles};
-use crate::model::text;
+use crate::model::{ProcessName, text};
 use crate::protocol::{Arrival, Collective, Record, Sample, Series, Timeline};
 
 /// How many collectives of a series are sent from before the first pending one, and from it on.
@@ -75,12 +75,18 @@ fn describe(series: Series, entry: &Entry) -> Collective {
 }
 
 /// When `ranks` entered their latest collectives. The request arrived at `asked`, by both clocks.
-pub fn sample(round: u32, ranks: &[u32], folder: Option<&Path>, asked: (Instant, i64)) -> Sample {
+pub fn sample(
+    round: u32,
+    ranks: &[ProcessName],
+    folder: Option<&Path>,
+    asked: (Instant, i64),
+) -> Sample {
     let mut sample = Sample { round, ..Sample::default() };
     let rest = |each: Duration, bytes: usize| each * u32::try_from(bytes).unwrap_or(u32::MAX);
     let mut all_bytes = 0;
-    for (&rank, folder) in ranks.iter().zip(folder.into_iter().cycle()) {
-        let trace = RankFiles::new(folder, rank).read(asked.0 + SAMPLE_TIMEOUT);
+    for (rank, files) in ranks.iter().filter_map(|it| Some((it.rank?, RankFiles::of(folder?, it)?)))
+    {
+        let trace = files.read(asked.0 + SAMPLE_TIMEOUT);
         all_bytes += trace.bytes;
         sample.rest =
             sample.rest.max(rest(RANK_REST, trace.bytes)).max(rest(AGENT_REST, all_bytes));

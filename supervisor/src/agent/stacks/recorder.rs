@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 use serde::Deserialize;
 
+use crate::model::ProcessName;
 use crate::os::OrLog;
 use crate::protocol::{GroupId, Series};
 
@@ -24,6 +25,7 @@ const HANDLERS: [(&str, bool); 2] = [("fr_trace_json", false), ("dump_nccl_trace
 /// The hook's files for one rank.
 #[derive(Clone)]
 pub struct RankFiles {
+    /// The rank as PyTorch counts it.
     rank: u32,
     stem: PathBuf,
 }
@@ -88,6 +90,12 @@ impl Entry {
 impl RankFiles {
     pub fn new(folder: &Path, rank: u32) -> Self {
         Self { rank, stem: folder.join(format!("rank{rank}")) }
+    }
+
+    /// `None` unless `process` is a rank.
+    pub fn of(folder: &Path, process: &ProcessName) -> Option<Self> {
+        let files = Self::new(folder, process.rank?);
+        Some(Self { rank: process.replica_rank.unwrap_or(files.rank), ..files })
     }
 
     /// Removes what an earlier attempt has left.

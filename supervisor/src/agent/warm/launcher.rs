@@ -76,7 +76,10 @@ impl Launcher {
         let marker = files.write("warm", &[]).map_err(|error| io::Error::other(error.message))?;
         let folder = marker.with_extension("d");
         fs::create_dir_all(folder.join("launch_warm"))?;
-        all().try_for_each(|(name, source)| fs::write(folder.join(name), source))?;
+        // Another role's template may be reading the files that are there already.
+        let mut missing =
+            all().filter(|(name, source)| !has_length(&folder.join(name), source.len()));
+        missing.try_for_each(|(name, source)| fs::write(folder.join(name), source))?;
         self.folder = Some(folder);
         Ok(())
     }
@@ -130,6 +133,7 @@ impl Launcher {
                 streams,
                 cpus: &rank.cpus,
                 memory_nodes: &rank.memory_nodes,
+                stage: None,
                 is_cancelled: &Arc::default(),
             });
             drop(sender.send(pid));
@@ -138,4 +142,8 @@ impl Launcher {
         interpreter.pid = Some(result.recv().map_err(io::Error::other)??);
         Ok(interpreter)
     }
+}
+
+fn has_length(file: &Path, length: usize) -> bool {
+    file.metadata().is_ok_and(|it| it.len() == length as u64)
 }

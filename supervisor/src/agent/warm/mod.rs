@@ -9,7 +9,7 @@ mod interpreter;
 mod launcher;
 mod pool;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use launch_runner_core::env::Environment;
 use launch_runner_core::process::ProcessSpec;
+use launch_runner_core::role::Replica;
 
 use self::command::PythonCommand;
 use self::interpreter::{Interpreter, Placement};
@@ -40,6 +41,8 @@ const LOCK_INTERVAL: Duration = Duration::from_millis(10);
 #[derive(Clone, Default)]
 pub struct Warm {
     pool: Arc<Mutex<Pool>>,
+    /// In a job of roles each replica has a pool of its own, since it has its own program.
+    replica_pools: BTreeMap<Replica, Arc<Mutex<Pool>>>,
     waiting: Arc<Waiting>,
 }
 
@@ -81,6 +84,13 @@ pub struct WarmStart {
 }
 
 impl Warm {
+    /// The one to start the processes of `replica` with, or those of a job that has no roles.
+    pub fn of(&mut self, replica: Option<&Replica>) -> Self {
+        let pool =
+            replica.map_or(&self.pool, |it| self.replica_pools.entry(it.clone()).or_default());
+        Self { pool: Arc::clone(pool), waiting: Arc::clone(&self.waiting), ..Self::default() }
+    }
+
     /// Waits until the libraries are imported, and gets a process ready for each of `processes`
     /// that can have one.
     pub fn prepare(

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use launch_runner_core::env::Environment;
 use launch_runner_core::process::ProcessSpec;
+use launch_runner_core::role::{JOB_RANK_VARIABLE, RESTARTS_VARIABLE};
 
 use super::interpreter::{Answer, Interpreter, MOST_FORKS, Placement, differences};
 use super::launcher::{Launcher, Recipe};
@@ -17,11 +18,24 @@ use crate::os::{self, OrLog};
 
 /// The variables that are expected to change from one attempt to the next. Any other that does is
 /// found out when it has, at the cost of importing again.
-const OF_ATTEMPT: [&str; 4] =
-    ["LAUNCH_ATTEMPT", "MASTER_PORT", "TORCHELASTIC_ERROR_FILE", "TORCHELASTIC_RESTART_COUNT"];
+const OF_ATTEMPT: [&str; 5] = [
+    "LAUNCH_ATTEMPT",
+    RESTARTS_VARIABLE,
+    "MASTER_PORT",
+    "TORCHELASTIC_ERROR_FILE",
+    "TORCHELASTIC_RESTART_COUNT",
+];
 /// Those that depend on whose place a spare takes.
-const OF_PLACE: [&str; 7] =
-    ["CROSS_RANK", "GROUP_RANK", "MASTER_ADDR", "NODE_RANK", "RANK", "ROLE_RANK", "SLURM_PROCID"];
+const OF_PLACE: [&str; 8] = [
+    "CROSS_RANK",
+    "GROUP_RANK",
+    JOB_RANK_VARIABLE,
+    "MASTER_ADDR",
+    "NODE_RANK",
+    "RANK",
+    "ROLE_RANK",
+    "SLURM_PROCID",
+];
 /// With one of these, OpenMP chooses its CPUs when it is loaded.
 const OPENMP_PLACEMENT: [&str; 4] =
     ["GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OMP_PLACES", "OMP_PROC_BIND"];

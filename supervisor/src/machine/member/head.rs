@@ -81,7 +81,8 @@ impl MemberMachine {
                 }
             }
             // It was meant for an agent whose loss the head has been told of.
-            ToAgent::Stop { .. } if !self.is_busy => {}
+            ToAgent::Stop { .. } | ToAgent::StartStage(_) | ToAgent::StopReplica { .. }
+                if !self.is_busy => {}
             ToAgent::Suspend(is_suspended) => {
                 self.head_message_at = (!is_suspended).then_some(self.world.now);
                 self.world.is_suspended = is_suspended;
@@ -93,6 +94,7 @@ impl MemberMachine {
             ToAgent::Probe(_)
             | ToAgent::StartStage(_)
             | ToAgent::Stop { .. }
+            | ToAgent::StopReplica { .. }
             | ToAgent::Kill
             | ToAgent::Signal(_)
             | ToAgent::Renewed(_)
@@ -110,13 +112,15 @@ impl MemberMachine {
     }
 
     fn start(&mut self, summary: RosterSummary) -> Result<(), Error> {
-        if self.is_busy {
+        if self.is_busy && !summary.is_revision() {
             return Err(Error::cluster(
                 "the head started an attempt before the last one had ended",
             ));
         }
         self.is_busy = true;
         let roster = Box::new(summary.roster(&self.world.pool.member(HOST))?);
+        // It does not know which of its ranks start again.
+        self.ranks.forget_exits(0..u32::MAX);
         let hosts = roster.joined_as.map(|own| (own, HOST)).into_iter().collect();
         self.world.commands.push_back(Command::Start { roster, hosts });
         Ok(())

@@ -259,11 +259,9 @@ impl Witness<'_> {
 
     fn blamed(&self, problem: String) -> Finding {
         Finding::Culprit(Exit {
-            rank: Some(self.rank),
-            name: self.found.process.name.clone(),
             host: self.host.to_owned(),
             problem: Some(problem),
-            ..Exit::default()
+            ..Exit::of(&self.found.process)
         })
     }
 }

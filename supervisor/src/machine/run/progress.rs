@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::Run;
+use super::stages::State;
 use crate::machine::progress::{NO_MATCH, NO_MATCH_HINT, Timeline};
 use crate::machine::status::RankTable;
 use crate::machine::{Time, World};
-use crate::model::{AgentId, Attempt, Event, Exit, Outcome, RankStatus, text};
+use crate::model::{AgentId, Attempt, Event, Exit, HostId, Outcome, RankStatus, text};
 use crate::protocol::{Advance, Measurement, is_job_id};
 
 /// An attempt is starting until so many lines have matched, since a bar is first drawn before the
@@ -87,7 +88,12 @@ impl Run {
             self.evidence.attempt.scheduler_job = Some(id);
         }
         if let Some(ranks) = it.ranks {
-            self.progress.ranks.on_answer(agent, ranks, world);
+            // The ranks of a role that runs beside another take no slots.
+            let most = match self.stages.has_roles() {
+                true => self.evidence.attempt.ranks,
+                false => world.pool[world.pool.host_of(agent)].slots,
+            };
+            self.progress.ranks.on_answer(agent, ranks.into_iter().take(most as usize).collect());
         }
     }
 
@@ -187,7 +193,32 @@ impl Run {
 
     /// The attempt so far, and its ranks.
     pub fn status(&mut self, world: &World) -> (Attempt, Vec<RankStatus>) {
-        (self.so_far(world), self.progress.ranks.take_rows(&self.hosts, world))
+        let row = |rank, host: HostId| RankStatus {
+            rank,
+            host: world.pool[host].name().into(),
+            ..RankStatus::default()
+        };
+        let mut known = Vec::new();
+        if !self.stages.has_roles() {
+            let slots =
+                self.hosts.iter().flat_map(|&host| (0..world.pool[host].slots).map(move |_| host));
+            known.extend((0..).zip(slots).map(|(rank, host)| row(rank, host)));
+        }
+        for stage in self.stages.all.values().filter(|stage| stage.role.is_some()) {
+            let hosts = stage
+                .hosts
+                .iter()
+                .filter_map(|&(place, ranks)| Some((*self.hosts.get(place)?, ranks)));
+            let hosts = hosts.flat_map(|(host, ranks)| (0..ranks).map(move |_| host));
+            known.extend(stage.ranks.clone().zip(hosts).map(|(rank, host)| RankStatus {
+                role: Some(stage.replica.role.clone()),
+                replica: stage.replica.number,
+                replica_rank: Some(rank - stage.ranks.start),
+                waiting: matches!(stage.state, State::Waiting | State::Restarting(_)),
+                ..row(rank, host)
+            }));
+        }
+        (self.so_far(world), self.progress.ranks.take_rows(known, world))
     }
 
     /// The attempt's outcome, its exit code and its end mean nothing yet.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::lateness::{Lateness, Placed, Straggler};
 use super::{Pending, Run};
 use crate::machine::{Time, World};
-use crate::model::{AgentId, Event, HostId, text};
+use crate::model::{AgentId, Event, HostId, ReplicaRanks, replicas};
 use crate::protocol::{Sample, ToAgent};
 
 const INTERVAL: Duration = Duration::from_secs(3);
@@ -24,7 +24,8 @@ pub struct Sampling {
     pending: Pending,
     answers: Vec<Placed>,
     hosts: BTreeMap<u32, HostId>,
-    lateness: Lateness,
+    /// By stage, since the process groups of two replicas may look alike.
+    lateness: BTreeMap<u32, Lateness>,
     slow: Vec<u32>,
     warned_of: BTreeSet<u32>,
 }
@@ -48,7 +49,7 @@ impl Run {
         self.sampling.sent_at.get_or_insert(world.now);
         if self.sampling_deadline(world).is_some_and(|at| world.now >= at) {
             let sampling = &mut self.sampling;
-            sampling.close_round(world);
+            sampling.close_round(&self.evidence.attempt.replicas, world);
             sampling.round = sampling.round.wrapping_add(1);
             sampling.sent_at = Some(world.now);
             sampling.rest = Duration::ZERO;
@@ -72,16 +73,28 @@ impl Run {
             sampling.answers.push(Placed { timeline, delay_us });
         }
         if sampling.pending.is_empty() {
-            sampling.close_round(world);
+            sampling.close_round(&self.evidence.attempt.replicas, world);
         }
     }
 }
 
 impl Sampling {
+    /// Forgets a replica that starts again, since it then numbers its collectives anew.
+    pub fn forget(&mut self, stage: u32) {
+        self.lateness.remove(&stage);
+    }
+
     /// Uses the answers that have arrived so far.
-    fn close_round(&mut self, world: &mut World) {
-        let mut found = self.lateness.add(&std::mem::take(&mut self.answers));
-        self.mark(self.lateness.slow(), world);
+    fn close_round(&mut self, replicas: &[ReplicaRanks], world: &mut World) {
+        let mut by_stage = BTreeMap::<u32, Vec<_>>::new();
+        for answer in std::mem::take(&mut self.answers) {
+            let stage = replicas::owner(replicas, answer.timeline.rank).unwrap_or(0);
+            by_stage.entry(stage as u32).or_default().push(answer);
+        }
+        let add =
+            |(stage, answers): (u32, Vec<_>)| self.lateness.entry(stage).or_default().add(&answers);
+        let mut found: Vec<_> = by_stage.into_iter().flat_map(add).collect();
+        self.mark(self.lateness.values().flat_map(Lateness::slow).collect(), world);
         found.retain(|it| self.warned_of.insert(it.rank));
         let Some(Straggler { factor, .. }) =
             found.iter().max_by(|a, b| a.factor.total_cmp(&b.factor))
@@ -91,7 +104,8 @@ impl Sampling {
         let ranks: Vec<_> = found.iter().map(|it| it.rank).collect();
         let hosts: BTreeSet<_> =
             ranks.iter().filter_map(|it| self.hosts.get(it)).copied().collect();
-        let who = format!("{} on {}", text::ranks(&ranks), world.pool.names(hosts));
+        let who =
+            format!("{} on {}", replicas::describe(replicas, &ranks), world.pool.names(hosts));
         world.publish(Event::Warning(match ranks.len() {
             1 => format!(
                 "{who} is slow: it takes {factor:.1} times as long as its peers, which wait for it"

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::Run;
+use super::stages::{Stage, State};
 use crate::machine::World;
 use crate::machine::progress::Timeline;
 use crate::model::{Outcome, Reason, Signal};
@@ -45,7 +46,18 @@ impl Run {
     }
 
     pub(super) fn stop_if_all_have_saved(&mut self, world: &mut World) {
-        if self.progress.ranks.exited() >= self.evidence.attempt.ranks as usize {
+        let exited = &self.progress.ranks;
+        // A service has no work to save, and does not exit.
+        let has_saved = |stage: &Stage| {
+            stage.state != State::Running
+                || self.stages.is_service(stage)
+                || stage.ranks.clone().all(|rank| exited.has_exited(rank))
+        };
+        let have_all_saved = match self.stages.has_roles() {
+            true => self.stages.all.values().all(has_saved),
+            false => exited.exited() >= self.evidence.attempt.ranks as usize,
+        };
+        if have_all_saved {
             self.stop_after_saving(world);
         }
     }

@@ -1,11 +1,14 @@
 //! Inspecting the processes: when the user asks, when the job hangs, and when a rank has aborted on
 //! a peer's data.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use super::lineup::{self, Finding, Occasion, Witness};
+use super::stages::Stage;
 use super::{Pending, Run};
+use crate::machine::blame::Blame;
 use crate::machine::{Time, World};
 use crate::model::{AgentId, Event, Exit, HostId, Outcome, stacks};
 use crate::protocol::{Inspection, ToAgent};
@@ -62,7 +65,7 @@ impl Run {
     /// Stops the attempt once its failure has had time to spread. If a rank has aborted on a peer's
     /// data, the others' records are collected first, since they show which rank was the odd one.
     pub(super) fn stop_after_delay(&mut self, outcome: Outcome, world: &mut World) {
-        let aborted = self.evidence.blame.aborted_on_size().filter(|_| world.rules.is_watched);
+        let aborted = self.blame().aborted_on_size().filter(|_| world.rules.is_watched);
         match aborted.filter(|_| outcome == Outcome::Failed && !self.is_stopping()) {
             Some(rank) => self.open_stack_request(world).fault = Some(Occasion::Abort(rank)),
             None => self.stop(outcome, 125, world),
@@ -114,6 +117,7 @@ impl Run {
         }
     }
 
+    /// In a job of roles each replica is judged by itself, since it has collectives of its own.
     fn judge(
         &self,
         found: &[(HostId, Inspection)],
@@ -123,17 +127,58 @@ impl Run {
         if self.is_stopping() {
             return None;
         }
-        let finished: BTreeSet<_> = self.evidence.blame.finished_ranks().collect();
-        // A rank that has failed is no evidence of a hang.
-        let counts = |it: &Witness<'_>| {
-            matches!(occasion, Occasion::Abort(_))
-                || it.found.stack.is_some()
-                || finished.contains(&it.rank)
+        if !self.stages.has_roles() {
+            let ranks = 0..self.evidence.attempt.ranks;
+            return judge_ranks(found.iter(), ranks, &self.evidence.blame, occasion, world);
+        }
+        let mut by_replica = BTreeMap::<_, Vec<_>>::new();
+        for it in found {
+            by_replica.entry(it.1.process.replica.as_ref()).or_default().push(it);
+        }
+        let judge = |stage: &Stage| {
+            let found = by_replica.get(&Some(&stage.replica))?.iter().copied();
+            let finding = judge_ranks(found, stage.ranks.clone(), &stage.blame, occasion, world)?;
+            Some(match finding {
+                Finding::Undecided(facts) => {
+                    Finding::Undecided(format!("in {}, {facts}", stage.replica))
+                }
+                culprit => culprit,
+            })
         };
-        let witnesses = found.iter().filter_map(|(host, found)| {
-            Some(Witness { rank: found.process.rank?, host: world.pool[*host].name(), found })
-        });
-        let witnesses: Vec<_> = witnesses.filter(counts).collect();
-        lineup::judge(&witnesses, self.evidence.attempt.ranks, occasion)
+        let mut findings: Vec<_> = self.stages.all.values().filter_map(judge).collect();
+        findings.sort_by_key(|finding| matches!(finding, Finding::Undecided(_)));
+        match &findings[..] {
+            [Finding::Culprit(one), Finding::Culprit(other), ..] => {
+                Some(Finding::Undecided(format!("{one}; {other}")))
+            }
+            _ => findings.into_iter().next(),
+        }
     }
+}
+
+/// Judges the `ranks` of the job that form one world. `blame` has their exits.
+fn judge_ranks<'a>(
+    found: impl Iterator<Item = &'a (HostId, Inspection)>,
+    ranks: Range<u32>,
+    blame: &Blame,
+    occasion: Occasion,
+    world: &World,
+) -> Option<Finding> {
+    let own = |rank: u32| rank.checked_sub(ranks.start);
+    let occasion = match occasion {
+        Occasion::Abort(rank) => Occasion::Abort(own(rank).filter(|_| ranks.contains(&rank))?),
+        other => other,
+    };
+    let finished: BTreeSet<_> = blame.finished_ranks().filter_map(own).collect();
+    // A rank that has failed is no evidence of a hang.
+    let counts = |it: &Witness<'_>| {
+        matches!(occasion, Occasion::Abort(_))
+            || it.found.stack.is_some()
+            || finished.contains(&it.rank)
+    };
+    let witnesses = found.filter_map(|(host, found)| {
+        Some(Witness { rank: own(found.process.rank?)?, host: world.pool[*host].name(), found })
+    });
+    let witnesses: Vec<_> = witnesses.filter(counts).collect();
+    lineup::judge(&witnesses, ranks.end - ranks.start, occasion)
 }

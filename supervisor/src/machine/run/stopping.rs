@@ -74,7 +74,7 @@ impl Run {
     }
 
     fn stop_next_stage(&mut self, reason: StopReason, notice_at: Option<Time>, world: &mut World) {
-        let stage = self.stages.pop().unwrap_or(0);
+        let stage = self.stages.next_stop_step();
         let pending = self.busy.clone();
         world.send(&Vec::from_iter(pending.iter().copied()), &ToAgent::Stop { stage, reason });
         self.stopping =
@@ -100,16 +100,34 @@ impl Run {
         result: StopResult,
         world: &mut World,
     ) {
-        let Some(stopping) = self.stopping.as_mut().filter(|it| it.stage == stage) else { return };
-        if !stopping.pending.remove(&agent) {
-            return;
+        let stopping = self.stopping.as_mut().filter(|it| it.stage == stage);
+        let is_awaited = stopping.is_some_and(|it| it.pending.remove(&agent));
+        // An agent that the attempt goes on without has been told to stop all of its stages at once.
+        if is_awaited || stage == 0 && self.vacancies.has_leaving(world.pool.host_of(agent)) {
+            if stage == 0 {
+                self.busy.remove(&agent);
+                if let Some(stopping) = &mut self.stopping {
+                    stopping.pending.remove(&agent);
+                }
+            }
+            self.note_stop_result(agent, result, stage == 0, world);
         }
+    }
+
+    /// Unless the stop `is_final` for its processes, a later one finds any survivors again.
+    pub(super) fn note_stop_result(
+        &mut self,
+        agent: AgentId,
+        result: StopResult,
+        is_final: bool,
+        world: &mut World,
+    ) {
         let host = world.pool[world.pool.host_of(agent)].name();
         self.evidence.attempt.killed.extend(result.killed_ranks);
-        if stage == 0 {
-            self.busy.remove(&agent);
-            let survivors = result.survivors.iter().map(|process| format!("{process} on {host}"));
-            self.evidence.attempt.survivors.extend(survivors);
+        for process in result.survivors.iter().filter(|_| is_final) {
+            let (survivor, known) =
+                (format!("{process} on {host}"), &mut self.evidence.attempt.survivors);
+            known.extend((!known.contains(&survivor)).then_some(survivor));
         }
         if !result.killed_others.is_empty() {
             let names = describe(&result.killed_others);

@@ -158,7 +158,7 @@ fn an_instance_of_another_job_is_rejected_and_changes_nothing() {
 fn with_a_stopped_rank(hang_timeout: Option<Duration>) -> Simulation {
     let rules = Rules { hang_timeout, is_watched: true, ..rules(Supply::ByHost, 2, 2, 2) };
     let mut it = Simulation::running(rules, 3);
-    let process = ProcessName { rank: Some(2), name: None };
+    let process = ProcessName { rank: Some(2), ..ProcessName::default() };
     let stack = Some(String::new());
     it.inspections.insert(1, Inspection { process, stack, is_stopped: true, ..Default::default() });
     it

@@ -126,7 +126,7 @@ fn start() -> MemberInput {
     member.slots = 2;
     let mut roster = Roster::default();
     roster.members = vec![member; 2];
-    let summary = RosterSummary::of(&roster, |_| "", false).last().unwrap();
+    let summary = RosterSummary::of(&roster, |_| "", false)(1);
     MemberInput::FromHead(ToAgent::StartMember { summary: Box::new(summary), mark: 0 })
 }
 

@@ -109,7 +109,7 @@ fn harmless_input(agent: usize, choice: usize) -> MachineInput {
 }
 
 fn harmless_message(choice: usize) -> FromAgent {
-    match choice % 8 {
+    match choice % 9 {
         0 => FromAgent::Ports { free: vec![20_000], busy: Vec::new() },
         1 => FromAgent::Warning("careful".into()),
         2 => FromAgent::StdinTaken(StdinReport { read: 1, wants_more: true }),
@@ -117,6 +117,7 @@ fn harmless_message(choice: usize) -> FromAgent {
         4 => FromAgent::SyncWritten,
         5 => FromAgent::Detail("a detail".into()),
         6 => FromAgent::Sampled(Default::default()),
+        7 => FromAgent::ReplicaStopped { stage: 0, result: Default::default() },
         _ => {
             FromAgent::Output { process: 0, stream: Stream::Stdout, bytes: Vec::new(), last: false }
         }

@@ -275,7 +275,10 @@ impl Simulation {
                     self.not_told_to_stop.insert(agent);
                     self.running.insert(agent);
                     self.send(agent, FromAgent::Spawned);
-                    self.send(agent, FromAgent::Healthy { next_stage: (agent == 1).then_some(1) });
+                    self.send(
+                        agent,
+                        FromAgent::Healthy { stage: 0, next_stage: (agent == 1).then_some(1) },
+                    );
                 }
                 self.attempts.push(hosts.iter().map(|host| host.0).collect());
             }
@@ -297,7 +300,10 @@ impl Simulation {
                 self.send(agent, FromAgent::Stopped { stage, result: StopResult::default() });
             }
             ToAgent::Probe(_) => self.send(agent, FromAgent::Probed(Vec::new())),
-            ToAgent::StartStage(_) => self.send(agent, FromAgent::Healthy { next_stage: None }),
+            ToAgent::StartStage(stage) => {
+                self.send(agent, FromAgent::Succeeded(stage));
+                self.send(agent, FromAgent::Healthy { stage, next_stage: None });
+            }
             ToAgent::Renewed(_) => return,
             ToAgent::Clear { ref agents, .. } => {
                 let marks = agents.iter().map(|it| it.mark).collect();
@@ -355,7 +361,7 @@ impl Simulation {
     pub fn succeed(&mut self) {
         for agent in self.not_told_to_stop.clone() {
             self.exit(agent, 0, "");
-            self.send(agent, FromAgent::Succeeded);
+            self.send(agent, FromAgent::Succeeded(0));
         }
     }
 

@@ -15,7 +15,7 @@ const PAIR: u32 = 1;
 fn rank(rank: u32, size: u32) -> Inspection {
     let group = |name: &str, first, size| GroupId { name: name.into(), first, size, generation: 1 };
     let mut found = Inspection {
-        process: ProcessName { rank: Some(rank), name: None },
+        process: ProcessName { rank: Some(rank), ..ProcessName::default() },
         stack: Some(OWN_CODE.to_owned()),
         groups: vec![group("0", 0, size), group("1", rank & !1, 2)],
         record: Some(Record { idle: Some(MINUTE), ..Record::default() }),
