@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, UNIX_EPOCH};
 
 use launch_plan::Caller;
-use launch_plan::options::{self, Ranks};
+use launch_plan::options::{self, Shown};
 use launch_runner_core::{Error, escape};
 use launch_supervisor::Supervision;
 use launch_supervisor::jobs::{Record, Selection, State, Store};
@@ -110,9 +110,9 @@ pub struct LogsArgs {
     /// Go on until the job has ended
     #[arg(short, long)]
     follow: bool,
-    /// Show only these ranks' output: 0,4-7
-    #[arg(long, value_name = "RANKS", value_parser = options::ranks)]
-    show: Option<Ranks>,
+    /// Show only these ranks' or roles' output: 0,4-7
+    #[arg(long, value_name = "RANKS", value_parser = options::shown)]
+    show: Option<Shown>,
     /// Show only this attempt's output; the first is 0
     #[arg(long, value_name = "N")]
     attempt: Option<u32>,
@@ -129,9 +129,10 @@ pub struct LogsArgs {
 /// Runs `launch logs`.
 pub fn logs(args: LogsArgs, caller: &Caller) -> Result<u8, Error> {
     let mut settings = Supervision::default();
-    settings.show = args.show;
+    args.show.inspect(|shown| shown.apply(&mut settings));
     settings.color = console::stdout_takes_color();
     let record = args.job.find(caller)?;
+    check_roles(&record, &settings)?;
     let mut selection = Selection::default();
     selection.follow = args.follow;
     selection.attempt = args.attempt;
@@ -152,6 +153,19 @@ pub fn logs(args: LogsArgs, caller: &Caller) -> Result<u8, Error> {
     }
     record.gaps().iter().for_each(console::warn);
     Ok(0)
+}
+
+/// The record of a job of roles has their names in place of a program's.
+fn check_roles(record: &Record, settings: &Supervision) -> Result<(), Error> {
+    let is_known = |name: &str| record.program.split(',').any(|known| known == name);
+    match settings.show_roles.iter().find(|(shown, _)| !is_known(&shown.role)) {
+        None => Ok(()),
+        Some((shown, _)) => {
+            Err(Error::usage(format!("--show: job {} has no role {}", record.id, shown.role)).hint(
+                format!("it runs {}; ranks are written as 0,4-7", escape::line(&record.program)),
+            ))
+        }
+    }
 }
 
 fn check_attempt(record: &Record, number: u32) -> Result<(), Error> {

@@ -58,6 +58,10 @@ mod planner;
 mod program;
 mod request;
 mod resolve;
+mod role_specs;
+// Each front end uses only some kinds of placeholder.
+#[cfg_attr(not(all(feature = "options", feature = "deploy")), allow(dead_code, unused_imports))]
+mod roles;
 mod scheduler;
 mod setting_names;
 mod site;

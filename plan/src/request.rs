@@ -10,6 +10,8 @@ use launch_runner_core::Host;
 use launch_runner_core::env::Edits;
 use launch_runner_core::supervision::Supervision;
 
+use crate::roles::Role;
+
 /// A job as the user asked for it. Files have been read; no host has been contacted.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -66,6 +68,8 @@ pub struct Request {
     pub program: Program,
     /// Its arguments.
     pub args: Vec<OsString>,
+    /// The programs of a job that has several, in place of `program`.
+    pub(crate) roles: Vec<Role>,
     /// Import the program's installed libraries once on each host, and fork the ranks from that.
     pub warm: bool,
     /// The Python to use, in place of the one on the caller's `PATH`.
@@ -122,6 +126,11 @@ impl Request {
     /// Does what `--join auto` does.
     pub fn join_platform(&mut self) {
         self.join_auto = true;
+    }
+
+    /// The names of the job's roles. A job of one program has none.
+    pub fn role_names(&self) -> Vec<&str> {
+        self.roles.iter().map(|role| role.name.as_str()).collect()
     }
 
     /// Whether this instance starts only its own host's ranks. With `--join auto` that holds even

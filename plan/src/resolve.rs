@@ -9,7 +9,10 @@ use launch_runner_core::{Error, Job, Mpi, Runner};
 
 use crate::site::{Site, is_here};
 use crate::spec::{DRY_RUN_JOB_ID, JobSpec};
-use crate::{Caller, Request, backends, direct, nested, peers, placement, planner, submission};
+use crate::{
+    Caller, Request, backends, direct, nested, peers, placement, planner, role_specs, roles,
+    submission,
+};
 
 /// A request with its backend chosen and its hosts known.
 #[non_exhaustive]
@@ -52,6 +55,7 @@ pub fn resolve_among(
     if !request.submit {
         peers::detect(&mut request, caller)?;
     }
+    role_specs::adapt(&mut request)?;
     let names_no_hosts = request.hosts.is_empty() && request.filters.flag().is_none();
     let runner = find_hosts_and_runner(&mut request, caller, find, candidates)?;
     if request.submit {
@@ -62,7 +66,9 @@ pub fn resolve_among(
     }
 
     let capabilities = runner.capabilities();
-    let placement = if request.hosts.is_empty() && capabilities.chooses_hosts {
+    let is_anywhere = request.hosts.is_empty() && capabilities.chooses_hosts;
+    roles::fit(&mut request, is_anywhere)?;
+    let placement = if is_anywhere {
         placement::anywhere(&mut request)?
     } else {
         placement::refuse_named_hosts(&request, &*runner)?;
@@ -93,9 +99,14 @@ pub fn resolve_among(
 
     let site = Site::new(&request, caller, &*runner, &job);
     let spec = Arc::new(JobSpec::new(&request, caller, site)?);
-    request.supervision.warm_spares = request.warm;
+    request.supervision.warm_spares = request.warm || spec.role_specs.iter().any(|role| role.warm);
     request.supervision.head_addresses.clone_from(&spec.supervision.head_addresses);
     request.warnings.extend(spec.masks.warnings.iter().cloned());
+    for warning in spec.role_specs.iter().flat_map(|role| &role.masks.warnings) {
+        if !request.warnings.contains(warning) {
+            request.warnings.push(warning.clone());
+        }
+    }
 
     job.withheld.clone_from(&spec.forwarding.withheld);
     job.mpi_program = spec.mpi.then(|| spec.command.executable(caller)).flatten();

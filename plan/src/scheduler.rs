@@ -72,6 +72,7 @@ pub(crate) fn masked_devices(caller: &Caller) -> Vec<&str> {
 ///
 /// A scheduler that constrains devices numbers the granted ones from 0. Such a mask names other
 /// jobs' devices in a process outside the cgroup, which an ssh login may or may not be.
+#[derive(Clone)]
 pub(crate) struct RelativeMask {
     /// The granted devices, by the host's own numbers.
     granted: Vec<usize>,

@@ -9,6 +9,7 @@ use crate::scheduler::{RelativeMask, Scheduler};
 use crate::{Caller, Request};
 
 /// Where a job's ranks run, relative to the caller.
+#[derive(Clone)]
 pub(crate) struct Site {
     pub capabilities: Capabilities,
     /// Every rank that this instance plans runs on the caller's machine, with the caller's devices.

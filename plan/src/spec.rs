@@ -15,9 +15,10 @@ use crate::forward::Forwarding;
 use crate::masks::Masks;
 use crate::planner::Store;
 use crate::program::CommandLine;
+use crate::roles::Role;
 use crate::site::Site;
 use crate::slots::HostSlots;
-use crate::{Bind, Caller, Request};
+use crate::{Bind, Caller, Request, role_specs};
 
 /// The placeholder that a dry run shows for the job's id.
 pub(crate) const DRY_RUN_JOB_ID: &str = "<job>";
@@ -57,6 +58,10 @@ pub(crate) struct JobSpec {
     pub frameworks: Vec<Arc<dyn Framework>>,
     pub store: Option<Store>,
     pub supervision: Supervision,
+
+    pub roles: Vec<Role>,
+    /// Each role as a job of one program.
+    pub role_specs: Vec<JobSpec>,
 }
 
 impl JobSpec {
@@ -77,7 +82,10 @@ impl JobSpec {
             supervision.head_addresses = interfaces.own_addresses()?;
         }
         let command = CommandLine::new(request, caller, &site);
+        let role_specs = request.roles.iter().map(|it| role_specs::of(it, request, caller, &site));
         Ok(Self {
+            role_specs: role_specs.collect::<Result<_, _>>()?,
+            roles: request.roles.clone(),
             store: Store::new(request, &command, caller, &site)?,
             masks: Masks::new(request, caller, &site),
             slots: HostSlots::new(request),

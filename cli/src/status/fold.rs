@@ -26,6 +26,7 @@ pub enum Oddity {
     Growing,
     Large,
     IdleGpu,
+    Waiting,
     Finished,
 }
 
@@ -114,6 +115,7 @@ fn oddities(rank: &RankStatus, usual: &Median) -> Vec<Oddity> {
     match rank.exit_code {
         Some(0) => return vec![Oddity::Finished],
         Some(code) => return vec![Oddity::Failed(code)],
+        None if rank.waiting => return vec![Oddity::Waiting],
         None => {}
     }
     let own = Median::of(&[rank]);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use launch_runner_core::role::Replica;
 use launch_runner_core::{escape, hostlist};
 use launch_supervisor::jobs::RankStatus;
 
@@ -38,10 +39,13 @@ pub fn lines(ranks: &[RankStatus], rows: usize, width: usize) -> Vec<String> {
 
 /// `0-4,6`, or `0-4,… (4090)`.
 fn list(group: &Group) -> String {
-    let runs = group.ranks.chunk_by(|one, next| one.rank.checked_add(1) == Some(next.rank));
-    let runs = runs.map(|run| match run {
-        [first, .., last] => format!("{}-{}", first.rank, last.rank),
-        _ => run.iter().map(|only| only.rank.to_string()).collect(),
+    // In a job of roles they count within each replica.
+    let ranks =
+        BTreeSet::from_iter(group.ranks.iter().map(|it| it.replica_rank.unwrap_or(it.rank)));
+    let ranks = Vec::from_iter(ranks);
+    let runs = ranks.chunk_by(|one, next| one.checked_add(1) == Some(*next)).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run.iter().map(u32::to_string).collect(),
     });
     let list = runs.take(LONGEST_LIST).collect::<Vec<_>>().join(",");
     if list.len() <= LONGEST_LIST {
@@ -54,7 +58,10 @@ fn list(group: &Group) -> String {
 
 fn role(group: &Group) -> String {
     let roles = BTreeSet::from_iter(group.ranks.iter().filter_map(|rank| rank.role.as_deref()));
-    escape::line(&Vec::from_iter(roles).join(","))
+    let replicas = BTreeSet::from_iter(group.ranks.iter().map(|rank| rank.replica));
+    let replica =
+        replicas.first().copied().flatten().filter(|_| replicas.len() == 1 && roles.len() == 1);
+    escape::line(&Replica::new(Vec::from_iter(roles).join(","), replica).to_string())
 }
 
 fn hosts(group: &Group) -> String {
@@ -76,6 +83,7 @@ fn note(group: &Group) -> String {
         Oddity::Growing => "growing".into(),
         Oddity::Large => "large".into(),
         Oddity::IdleGpu => "idle GPU".into(),
+        Oddity::Waiting => "waiting".into(),
         Oddity::Finished => "exit 0".into(),
     };
     oddities.iter().map(word).collect::<Vec<_>>().join(", ")

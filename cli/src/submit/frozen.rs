@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -33,6 +34,8 @@ pub struct Frozen {
     pub launcher: String,
     /// The launcher arguments that were not for the submission.
     launcher_args: Vec<String>,
+    /// How many hosts it uses, which its command line does not say if its roles decide that.
+    nodes: Option<RangeInclusive<u32>>,
     /// The caller's working directory.
     pub cwd: OsString,
     variables: Environment,
@@ -61,6 +64,7 @@ impl Frozen {
             arguments: ARGUMENTS.get().cloned().unwrap_or_default(),
             launcher: resolved.runner.name().to_owned(),
             launcher_args,
+            nodes: resolved.request.supervision.nodes.clone(),
             cwd: caller.cwd.clone().into(),
             variables: resolved.variables_to_submit(caller),
             files: files.collect(),
@@ -119,9 +123,8 @@ impl Frozen {
         request.launcher = Some(self.launcher.clone());
         request.launcher_args.clone_from(&self.launcher_args);
         // The spares are among the hosts of the allocation.
-        if std::mem::take(&mut request.spares) > 0 {
-            request.supervision.nodes.get_or_insert(1..=1);
-        }
+        request.spares = 0;
+        request.supervision.nodes.clone_from(&self.nodes);
         if let Some(remote) = &self.remote {
             remote.adapt(request, caller);
         }

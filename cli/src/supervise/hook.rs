@@ -108,6 +108,9 @@ impl Source {
                 let text = format!("restarting: {}", attempt.headline());
                 self.send("restart", text, Some(AttemptStatus::ended(attempt)), None);
             }
+            Event::ReplicaFailed(failure) => {
+                self.send("replica_failure", failure.headline(), None, None)
+            }
             Event::Requeued(attempt) => self.on_requeue(attempt),
             Event::Ended { report, .. } if report.requeued => {
                 report.attempts.last().inspect(|attempt| self.on_requeue(attempt));

@@ -89,8 +89,6 @@ fn run(
         let entry = entry.clone()?;
         settings.log_dir.get_or_insert_with(|| entry.folder().to_owned());
         settings.stack_hook = true;
-        // The head's own output goes to the job's folder too, where it would repeat the logs.
-        settings.show = if is_submitted { Some(Vec::new()) } else { settings.show };
         supervisor = supervisor.resume(&entry);
     }
     if request.detach {
@@ -100,8 +98,11 @@ fn run(
             console::warn(warning);
         }
         settings.log_dir.get_or_insert_with(|| entry.folder().to_owned());
-        settings.show = Some(Vec::new());
         settings.stack_hook = true;
+    }
+    // The head's own output goes to the job's folder too, where it would repeat the logs.
+    if request.detach || is_in_allocation && is_submitted {
+        (settings.show, settings.show_roles) = (Some(Vec::new()), Vec::new());
     }
     if let Ok(entry) = &entry {
         supervisor = supervisor.subscribe(entry.subscriber());
@@ -150,11 +151,11 @@ fn run(
     Ok(if is_remote { remote::leave(&report, request) } else { report.exit_code })
 }
 
-/// The name of the job's program, for its record.
+/// The name of the job's program, or those of its roles, for its record.
 pub fn program(request: &Request) -> Cow<'_, str> {
     match &request.program {
         Program::Script(it) | Program::Module(it) | Program::Executable(it) => it.to_string_lossy(),
-        _ => "".into(),
+        _ => request.role_names().join(",").into(),
     }
 }
 

@@ -17,6 +17,7 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 pub struct Reporter {
     verbosity: i8,
     announces_logs: bool,
+    has_roles: bool,
     /// A progress line is on the terminal.
     has_progress_line: bool,
     next_reminder_at: Instant,
@@ -32,6 +33,7 @@ impl Reporter {
         Self {
             verbosity: request.verbosity,
             announces_logs,
+            has_roles: !request.role_names().is_empty(),
             has_progress_line: false,
             next_reminder_at: Instant::now() + FIRST_REMINDER_DELAY,
             attempt_started_at: Instant::now(),
@@ -78,7 +80,8 @@ impl Reporter {
                 self.next_reminder_at = Instant::now() + REMINDER_INTERVAL;
                 let waited = Duration::from_secs(self.attempt_started_at.elapsed().as_secs());
                 let waited = humantime::format_duration(waited);
-                (0, format!("waiting for {hosts} to become healthy ({waited})"))
+                let state = if self.has_roles { "ready" } else { "healthy" };
+                (0, format!("waiting for {hosts} to become {state} ({waited})"))
             }
             Event::Ready(Some(endpoint)) => (-1, format!("ready at {endpoint}")),
             Event::Exited(exit) => (1, exit.to_string()),
@@ -110,6 +113,7 @@ impl Reporter {
                 )
             }
             Event::Restarting(attempt) => (0, format!("restarting: {attempt}")),
+            Event::ReplicaFailed(failure) => (0, failure.to_string()),
             Event::Logs(folder) => {
                 (i8::from(!self.announces_logs), format!("logs are in {}", folder.display()))
             }

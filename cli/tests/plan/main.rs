@@ -11,6 +11,7 @@ mod habits;
 mod join_auto;
 mod on_cluster;
 mod placement;
+mod roles;
 mod settings;
 mod starting;
 

@@ -6,7 +6,8 @@ use launch_runner_core::env::{Edit, Edits};
 
 use super::fields::Field;
 use super::problem::{Result, Warnings};
-use super::template::{Budget, Template};
+use super::references::Budget;
+use crate::roles::Template;
 
 pub(super) struct Context {
     pub model: String,

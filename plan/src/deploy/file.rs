@@ -10,8 +10,8 @@ use super::context::{self, Context};
 use super::fields::Field;
 use super::form::Form;
 use super::problem::{Result, Warnings};
+use super::references::Budget;
 use super::service::Service;
-use super::template::Budget;
 use super::{benchmarks, per_node, per_rank, yaml};
 
 /// A file that has been checked.

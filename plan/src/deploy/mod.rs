@@ -1,26 +1,27 @@
 //! vllm-ascend's multi-node YAML files, as jobs whose processes are servers and a proxy.
 //!
 //! A file in any of its three forms is read into one description of a service, with placeholders
-//! for addresses, interfaces and devices. They are filled in once the hosts have reported their
-//! facts.
+//! for addresses, interfaces and devices. That is translated into two roles, the servers and the
+//! proxy, which the same code plans as it does the roles of a settings file.
 
+mod addresses;
 mod benchmarks;
 mod context;
 mod fields;
 mod file;
 mod form;
 mod groups;
-mod node;
 mod per_node;
 mod per_rank;
 mod placement;
 mod problem;
 mod processes;
 mod rank_table;
+mod references;
 mod resolved;
+mod roles;
 mod scalar;
 mod service;
-mod template;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -102,8 +103,12 @@ impl Deployment {
         request.program = Program::None;
         request.slots = Some(Slots::Exactly(1));
         request.supervision.without_mpi = true;
-        request.frameworks =
-            vec![Arc::new(ResolvedService::new(file.service, file.cluster_hosts, request, caller))];
+        request.frameworks = vec![Arc::new(ResolvedService::new(
+            file.service,
+            file.cluster_hosts,
+            request,
+            caller,
+        )?)];
         Ok(())
     }
 

@@ -10,9 +10,10 @@ use super::fields::{Field, Fields};
 use super::form::Form;
 use super::groups::Groups;
 use super::problem::Result;
+use super::references::{Token, tokens};
 use super::service::{Proxy, RankTable, Server, ServerRole, Service, parse_port, set_network};
-use super::template::{Part, Template, Token, Variables, tokens};
 use super::words;
+use crate::roles::{Part, Template, Variables};
 
 const DEFAULT_PORT: u16 = 8080;
 const TOOLKIT_LIBRARIES: &str = "/usr/local/Ascend/ascend-toolkit/latest/python/site-packages";

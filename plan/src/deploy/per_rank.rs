@@ -9,8 +9,9 @@ use super::context::{Assignment, Context};
 use super::fields::{Field, Fields};
 use super::groups::Groups;
 use super::problem::{Problem, Result, Warnings};
+use super::references::{Token, shell_form, tokens};
 use super::service::{Proxy, Server, ServerRole, Service, set_network};
-use super::template::{Part, Template, Token, Variables, shell_form, tokens};
+use crate::roles::{Part, Template, Variables};
 
 const PROXY_PORT: u16 = 1999;
 const MAX_NUMBER: u32 = MAX_RANKS as u32;

@@ -1,19 +1,28 @@
-//! A service, with what the request adds to it.
+//! A service as roles, with what the request adds to it.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::net::IpAddr;
 use std::ops::Range;
 
-use super::service::Service;
-use super::template::{Part, Template};
+use launch_runner_core::Error;
+
+use super::roles::{self, SERVERS};
+use super::service::{Proxy, RankTable, Service};
 use crate::program::PYTHONS;
+use crate::roles::{Part, Placement, Role, Template};
 use crate::scheduler::Scheduler;
+use crate::slots::count;
 use crate::{Caller, Request};
 
 #[derive(Debug)]
 pub(super) struct ResolvedService {
-    pub service: Service,
+    pub roles: Vec<Role>,
+    pub placement: Placement,
+    pub proxy: Option<Proxy>,
+    pub rank_table: Option<RankTable>,
+    /// The address and the port that clients use.
+    pub endpoint: Option<(Template, Template)>,
     /// The address that the file lists for each node, if it does.
     pub listed: Vec<IpAddr>,
     pub interface_given: bool,
@@ -34,43 +43,58 @@ pub(super) struct ResolvedService {
 }
 
 impl ResolvedService {
-    pub fn new(service: Service, listed: Vec<IpAddr>, request: &Request, caller: &Caller) -> Self {
+    pub fn new(
+        service: Service,
+        listed: Vec<IpAddr>,
+        request: &Request,
+        caller: &Caller,
+    ) -> Result<Self, Error> {
+        let Service { nodes, proxy, rank_table, health_timeout } = service;
+        let slots: Vec<_> = nodes.iter().map(|servers| count(servers)).collect();
         let mut first_ranks = vec![0];
-        first_ranks.extend(service.nodes.iter().scan(0, |total, servers| {
-            *total += servers.len() as u32;
-            Some(*total)
-        }));
-        let servers = || service.nodes.iter().flatten();
-        let ports = servers().filter_map(|server| server.port).collect();
-        let values = servers().flat_map(|server| server.env.iter()).map(|(_, value)| value);
-        let inherited = values.flat_map(Template::parts).filter_map(|part| match part {
+        for slots in &slots {
+            first_ranks.push(first_ranks[first_ranks.len() - 1] + slots);
+        }
+        let endpoint = match proxy {
+            Some(_) => Some((Part::OwnAddress.into(), Part::OwnPort.into())),
+            None => {
+                nodes.iter().enumerate().find_map(|(node, servers)| servers.first()?.listens(node))
+            }
+        };
+        let mut roles = vec![roles::servers(nodes, health_timeout)];
+        roles.extend(proxy.as_ref().map(roles::proxy));
+        let inherited = roles[SERVERS].parts().filter_map(|part| match part {
             Part::Inherited { name, .. } => Some(name.clone()),
             _ => None,
         });
         let join = request.supervision.join.as_ref();
-        Self {
+        Ok(Self {
+            placement: Placement::new(&roles, &slots)?,
             listed,
             interface_given: !request.interfaces.is_empty(),
             in_scheduler_job: Scheduler::of(caller).is_some(),
             joined_as: join.and_then(|join| join.node_rank).map(|node| node as usize),
-            has_spares: request.supervision.max_restarts > 0
-                && request.hosts.len() > service.nodes.len(),
-            pythons: match &request.python {
-                Some(python) => vec![python.clone()],
-                None => PYTHONS.map(Into::into).to_vec(),
-            },
-            first_ranks,
-            ports,
+            has_spares: request.supervision.max_restarts > 0 && request.hosts.len() > slots.len(),
+            pythons: request.python.clone().map_or(PYTHONS.map(Into::into).into(), |it| vec![it]),
+            ports: roles[SERVERS].fixed_ports().collect(),
             inherited: inherited.collect(),
-            service,
-        }
+            first_ranks,
+            roles,
+            proxy,
+            rank_table,
+            endpoint,
+        })
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.placement.by_host.len()
     }
 
     /// The nodes that a host may have to run: its own, or all of them if that can change.
     pub fn possible_nodes(&self, listed_at: usize) -> Range<usize> {
         match self.joined_as.unwrap_or(listed_at) {
-            node if !self.has_spares && node < self.service.nodes.len() => node..node + 1,
-            _ => 0..self.service.nodes.len(),
+            node if !self.has_spares && node < self.node_count() => node..node + 1,
+            _ => 0..self.node_count(),
         }
     }
 }

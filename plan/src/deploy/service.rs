@@ -7,7 +7,7 @@ use launch_cluster::text::quoted;
 
 use super::fields::Field;
 use super::problem::{Result, Warnings};
-use super::template::{Part, Template, Variables};
+use crate::roles::{Part, Template, Variables};
 
 /// Where vllm-ascend keeps its proxies, from the root of its checkout.
 const EXAMPLES: &str = "examples/disaggregated_prefill_v1";
@@ -104,8 +104,14 @@ impl Server {
         Ok(server)
     }
 
+    /// The address and the port that it serves HTTP on, if it runs on `node`.
+    pub fn listens(&self, node: usize) -> Option<(Template, Template)> {
+        let address = self.bound_to().map_or(Part::Address(node).into(), Template::text);
+        Some((address, Template::text(self.port?)))
+    }
+
     /// The one address that it listens on, where its command names one.
-    pub fn bound_to(&self) -> Option<IpAddr> {
+    fn bound_to(&self) -> Option<IpAddr> {
         match self.option("--host")? {
             "localhost" => Some(IpAddr::from([127, 0, 0, 1])),
             host => host.parse().ok().filter(|address: &IpAddr| !address.is_unspecified()),

@@ -7,8 +7,9 @@ use launch_cluster::text::quoted;
 
 use super::fields::Field;
 use super::problem::{Result, Warnings};
-use super::template::{Budget, Template, Token, Variables, shell_form, tokens};
+use super::references::{Budget, Token, shell_form, tokens};
 use super::yaml::is_unicode_space;
+use crate::roles::{Template, Variables};
 
 #[derive(Default)]
 struct Splitter {

@@ -7,6 +7,7 @@ use std::io::{self, Write};
 
 use launch_runner_core::Command;
 use launch_runner_core::process::ProcessSpec;
+use launch_runner_core::role::Replica;
 use serde::{Serialize, Serializer};
 
 use super::batches::Summary;
@@ -38,6 +39,10 @@ struct ProcessEntry<'a> {
     rank: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replica: Option<&'a Replica>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replica_rank: Option<u32>,
     host: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     local_rank: Option<u32>,
@@ -139,6 +144,9 @@ pub(super) fn write(run: &Preview<'_>, out: &mut dyn Write) -> io::Result<BTreeS
         items.write(&mut false, out)?;
     }
     write!(out, "],\n\"spares\": {}", serde_json::to_string(&run.spares)?)?;
+    if !run.resolved.spec.roles.is_empty() {
+        write!(out, ",\n\"roles\": {}", serde_json::to_string(&super::roles::entries(run)?)?)?;
+    }
     if !run.manifests.is_empty() {
         write!(out, ",\n\"manifests\": {}", serde_json::to_string(&run.manifests)?)?;
     }
@@ -171,6 +179,8 @@ fn process_entry<'a>(
     ProcessEntry {
         rank: process.rank,
         name: process.name.as_deref(),
+        replica: process.replica.as_ref(),
+        replica_rank: process.replica_rank,
         host,
         local_rank: process.rank.map(|_| process.local_rank),
         argv: process.argv.iter().map(|word| word.to_string_lossy()).collect(),

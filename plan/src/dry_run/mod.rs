@@ -3,6 +3,7 @@
 mod batches;
 mod json;
 mod preview;
+mod roles;
 mod text;
 mod variables;
 

@@ -10,6 +10,7 @@ use launch_runner_core::{Host, Invocation, Placement};
 
 use crate::Resolved;
 use crate::planner::SharedHosts;
+use crate::roles::assumed_slots;
 use crate::spec::DRY_RUN_JOB_ID;
 
 /// A job and the hosts that it would have.
@@ -71,8 +72,8 @@ fn started_roster(resolved: &Resolved) -> Roster {
         _ => max_hosts(resolved).unwrap_or(usize::MAX).min(listed.len()),
     };
     let mut roster = Roster::default();
-    for index in 0..count {
-        let slots = resolved.spec.slots.known_count(index).unwrap_or(1);
+    let known: Vec<_> = (0..count).map(|index| resolved.spec.slots.known_count(index)).collect();
+    for (index, slots) in assumed_slots(&resolved.spec.roles, &known).into_iter().enumerate() {
         let mut member = member(index, listed.get(index), slots);
         member.listed_at = index;
         roster.members.push(member);
@@ -90,7 +91,8 @@ fn joined_roster(resolved: &Resolved, join: &Join, shared: Option<&SharedHosts>)
         Some(_) if spec.one_rank_per_task => spec.tasks_per_node.clone(),
         Some(_) => spec.tasks_per_node.iter().map(|tasks| known.unwrap_or(*tasks)).collect(),
         None => {
-            let each = known.unwrap_or(1);
+            let unknown = vec![known; max_hosts(resolved).unwrap_or(1)];
+            let each = assumed_slots(&spec.roles, &unknown).first().copied().unwrap_or(1);
             // msrun gives the job's size in ranks, and not in hosts.
             let filled = join.world_size.and_then(|ranks| ranks.checked_div(each));
             let hosts = max_hosts(resolved).or(filled.map(|hosts| hosts as usize));

@@ -30,7 +30,8 @@ impl<'a> HostGroup<'a> {
 
     /// Ranks differ only in their numbers, but each server has variables of its own.
     fn has_server(&self) -> bool {
-        self.first.plan.processes.iter().any(|process| process.role == Role::Service)
+        let is_server = |it: &ProcessSpec| it.role == Role::Service && it.replica.is_none();
+        self.first.plan.processes.iter().any(is_server)
     }
 
     fn add_to(self, groups: &mut Vec<Self>, verbose: bool) {
@@ -87,6 +88,7 @@ pub(super) fn write(run: &Preview<'_>, out: &mut dyn Write) -> io::Result<BTreeS
         let requeues = run.resolved.request.requeue;
         writeln!(out, "time limit: SIG{signal} {before} before it, and up to {requeues} requeues")?;
     }
+    super::roles::write(run, out)?;
     writeln!(out, "\nplacement:")?;
     for group in &groups {
         write_group(group, out)?;
@@ -94,10 +96,12 @@ pub(super) fn write(run: &Preview<'_>, out: &mut dyn Write) -> io::Result<BTreeS
     if !run.spares.is_empty() {
         writeln!(out, "  {}: spare", fold(&run.spares))?;
     }
-    let shown = if in_full { usize::MAX } else { 1 };
-    for HostGroup { first, .. } in groups.iter().take(shown) {
+    let mut roles_shown = BTreeSet::new();
+    for HostGroup { first, .. } in &groups {
         let variables = HostVariables::new(&run.forwarded, &first.preparation.env);
-        for process in first.plan.processes.iter().take(shown) {
+        let mut is_first_of_role =
+            |it: &ProcessSpec| roles_shown.insert(it.replica.clone().map(|it| it.role));
+        for process in first.plan.processes.iter().filter(|it| is_first_of_role(it) || in_full) {
             writeln!(out, "\nvariables of {} on {}:", label(process), first.member.name)?;
             for (name, value) in variables.of(process) {
                 writeln!(out, "  {name}={}", word(value.as_ref()))?;
@@ -126,7 +130,7 @@ fn alike(a: &HostPreview<'_>, b: &HostPreview<'_>) -> bool {
 }
 
 fn same_command(a: &ProcessSpec, b: &ProcessSpec) -> bool {
-    a.name == b.name && a.argv == b.argv
+    a.name == b.name && a.argv == b.argv && a.replica == b.replica
 }
 
 fn write_group(group: &HostGroup<'_>, out: &mut dyn Write) -> io::Result<()> {
@@ -138,7 +142,13 @@ fn write_group(group: &HostGroup<'_>, out: &mut dyn Write) -> io::Result<()> {
     };
     let each =
         if group.names.len() > 1 { format!(", {} each", ranks().count()) } else { "".into() };
+    let has_roles = plan.processes.iter().any(|process| process.replica.is_some());
     let numbers = match (ranks().min(), group.last_rank) {
+        // Each role numbers its own ranks.
+        _ if has_roles => {
+            let (count, each) = (ranks().count(), if group.names.len() > 1 { " each" } else { "" });
+            format!("{count} rank{}{each}", if count == 1 { "" } else { "s" })
+        }
         (Some(first), Some(last)) if first < last => format!("ranks {first}-{last}{each}"),
         (Some(only), _) => format!("rank {only}"),
         _ => "no rank".to_owned(),
@@ -149,7 +159,11 @@ fn write_group(group: &HostGroup<'_>, out: &mut dyn Write) -> io::Result<()> {
     let runs: Vec<_> = plan.processes.chunk_by(same_command).collect();
     for process in runs.iter().filter_map(|run| run.first()) {
         let is_plain = runs.len() == 1 && process.name.is_none();
-        let label = if is_plain { String::new() } else { format!("{}: ", label(process)) };
+        let label = match &process.replica {
+            Some(replica) if process.rank.is_some() => format!("{replica}: "),
+            _ if is_plain => String::new(),
+            _ => format!("{}: ", label(process)),
+        };
         writeln!(out, "    {label}{}", line(&process.argv))?;
     }
     for (path, _) in &plan.files {
@@ -213,6 +227,10 @@ fn write_commands(run: &Preview<'_>, verbose: bool, out: &mut dyn Write) -> io::
 }
 
 fn label(process: &ProcessSpec) -> String {
+    if let Some(replica) = &process.replica {
+        let name = process.replica_rank.map(|rank| format!("rank {rank}")).or(process.name.clone());
+        return format!("{} of {replica}", name.unwrap_or_default());
+    }
     match (&process.name, process.rank) {
         (Some(name), Some(rank)) => format!("{name}, rank {rank}"),
         (Some(name), None) => name.clone(),

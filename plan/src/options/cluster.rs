@@ -74,10 +74,10 @@ pub struct ClusterOptions {
 
     /// The settings file [./launch.toml]
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = SETTINGS)]
-    config: Option<PathBuf>,
+    pub(super) config: Option<PathBuf>,
     /// A profile of the settings file
     #[arg(long, value_name = "NAME", help_heading = SETTINGS)]
-    profile: Option<String>,
+    pub(super) profile: Option<String>,
 }
 
 impl ClusterOptions {

@@ -9,7 +9,7 @@ use clap::{Args, ValueHint};
 use launch_runner_core::{Error, rank};
 
 use super::headings::PROGRAM;
-use super::values;
+use super::values::{self, assignment};
 use crate::{Caller, Request, env_file};
 
 /// The options that decide what a process finds on its host.
@@ -83,30 +83,13 @@ impl EnvironmentOptions {
         }
         request.forward.clone_from(&self.forward);
         request.no_forward.clone_from(&self.no_forward);
-        request.setup =
-            self.setup.iter().filter(|commands| !commands.is_empty()).cloned().reduce(and_then);
+        request.setup = values::all_in_turn(self.setup.iter().cloned());
         request.supervision.wrap = self.wrap.iter().flatten().map(Into::into).collect();
         if self.sync {
             let folder = request.cwd.take().map(|folder| caller.path(&folder));
             request.supervision.sync = Some(folder.unwrap_or_else(|| caller.cwd.clone()));
         }
         Ok(())
-    }
-}
-
-/// Shell commands that run `second` if `first` succeeds. Either may end in a comment.
-fn and_then(first: OsString, second: OsString) -> OsString {
-    ["{ ".into(), first, "\n} && { ".into(), second, "\n}".into()].into_iter().collect::<OsString>()
-}
-
-fn assignment(text: OsString) -> Result<(String, OsString), &'static str> {
-    let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
-    let name = parts.next().and_then(|name| str::from_utf8(name).ok()).unwrap_or_default();
-    match parts.next() {
-        Some(value) if !name.is_empty() && !name.contains(char::is_whitespace) => {
-            Ok((name.to_owned(), OsStr::from_bytes(value).to_owned()))
-        }
-        _ => Err("expected NAME=VALUE"),
     }
 }
 

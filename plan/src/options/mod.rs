@@ -12,7 +12,7 @@ mod mlx;
 mod run;
 pub(crate) mod spellings;
 mod supervision;
-mod values;
+pub(crate) mod values;
 
 use launch_runner_core::Error;
 
@@ -22,7 +22,7 @@ pub use headings::in_help_order;
 pub use job::JobOptions;
 pub use run::RunOptions;
 pub use spellings::respell;
-pub use values::positive_duration;
+pub use values::{Shown, positive_duration, shown};
 
 pub use crate::suggest::nearest;
 pub use crate::values::{Ranks, duration, ranks};

@@ -18,8 +18,9 @@ use super::headings::{BACKEND, HOSTS, NETWORK, PROGRAM};
 use super::job::JobOptions;
 use super::values::Head;
 use super::{mlx, values};
+use crate::roles::Role;
 use crate::slots::count;
-use crate::{Bind, Caller, Program, Request, direct, join};
+use crate::{Bind, Caller, Program, Request, direct, join, settings};
 
 /// The port of a joined job that has `--node-rank` but no port. It is PyTorch's default.
 const DEFAULT_JOIN_PORT: u16 = 29500;
@@ -27,7 +28,7 @@ const DEFAULT_JOIN_PORT: u16 = 29500;
 /// The options of `launch run`, with the program and its arguments.
 #[derive(Args, Clone, Debug, Default)]
 pub struct RunOptions {
-    /// The program and its arguments. A .py file runs as `python -u`
+    /// The program and its arguments. A .py file runs as `python -u` [the roles of launch.toml]
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, num_args = 1..)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -74,7 +75,7 @@ pub struct RunOptions {
     warm: bool,
     /// torch, jax, mlx, mindspore or xla [torch]
     #[arg(long, value_name = "NAME", hide_possible_values = true, help_heading = PROGRAM)]
-    #[arg(value_parser = ["torch", "jax", "mlx", "mindspore", "xla"])]
+    #[arg(value_parser = values::FRAMEWORKS)]
     framework: Option<String>,
     /// Bind ranks to CPUs: none, cores or numa [none]
     #[arg(long, value_name = "TO", hide_possible_values = true, help_heading = PROGRAM)]
@@ -85,10 +86,10 @@ pub struct RunOptions {
 impl RunOptions {
     /// The job that these options ask for. Reads the files that they name.
     pub fn request(&self, caller: &Caller) -> Result<Request, Error> {
-        let Some((word, args)) = self.command.split_first().filter(|(word, _)| !word.is_empty())
-        else {
-            return Err(Error::usage("no program was given")
-                .hint("launch [OPTIONS] PROGRAM [ARGS...]; see `launch --help`"));
+        let (program, args) = match self.command.split_first() {
+            Some((word, args)) if !word.is_empty() => (self.program(word.clone()), args.to_vec()),
+            None if !self.module && !self.no_python => (Program::None, Vec::new()),
+            _ => return Err(no_program()),
         };
         let mut request = Request {
             direct: self.direct,
@@ -98,8 +99,8 @@ impl RunOptions {
             master_port: self.master_port.filter(|port| *port != 0),
             store: self.store,
             warm: self.warm,
-            program: self.program(word.clone()),
-            args: args.to_vec(),
+            program,
+            args,
             bind: self.bind.unwrap_or_default(),
             ..self.job.request(caller)?
         };
@@ -115,15 +116,40 @@ impl RunOptions {
         if let Some(node_rank) = self.node_rank {
             keep_own_host(&mut request, node_rank)?;
         }
-        self.choose_framework(&mut request, caller)?;
+        if request.program == Program::None {
+            request.roles = self.roles(&request, caller)?;
+        }
+        self.choose_framework(self.framework.as_deref(), &mut request, caller)?;
         match self.job.supervision.explicit_time_option() {
             Some(option) if self.direct => Err(direct::unsupported(option)),
             _ => Ok(request),
         }
     }
 
-    fn choose_framework(&self, request: &mut Request, caller: &Caller) -> Result<(), Error> {
-        let framework: Arc<dyn Framework> = match self.framework.as_deref() {
+    /// What a command line with no PROGRAM runs.
+    fn roles(&self, request: &Request, caller: &Caller) -> Result<Vec<Role>, Error> {
+        let framework = |name: &str| {
+            let mut own = request.clone();
+            self.choose_framework(Some(name), &mut own, caller)?;
+            match own.mpi {
+                true => Err(Error::usage("a role's ranks cannot be an MPI world")
+                    .hint("choose another backend for MLX, and leave out --mpi")),
+                false => Ok(own.frameworks),
+            }
+        };
+        let (config, profile) =
+            (self.job.cluster.config.as_deref(), self.job.cluster.profile.as_deref());
+        let roles = settings::roles(config, profile, &framework, caller)?;
+        if roles.is_empty() { Err(no_program()) } else { Ok(roles) }
+    }
+
+    fn choose_framework(
+        &self,
+        name: Option<&str>,
+        request: &mut Request,
+        caller: &Caller,
+    ) -> Result<(), Error> {
+        let framework: Arc<dyn Framework> = match name {
             Some("jax") => Arc::new(Jax::default()),
             Some("mindspore") => Arc::new(MindSpore::default()),
             Some("xla") if request.dry_run => Arc::new(self.xla_preview(request, caller)),
@@ -177,6 +203,11 @@ impl RunOptions {
         join.node_rank = self.node_rank;
         Ok(Some(join))
     }
+}
+
+fn no_program() -> Error {
+    Error::usage("no program was given")
+        .hint("launch [OPTIONS] PROGRAM [ARGS...]; see `launch --help`")
 }
 
 /// Reduces a list of all the hosts of a joined job to the one at `node_rank`.

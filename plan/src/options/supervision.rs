@@ -8,7 +8,7 @@ use clap::{ArgAction, Args, ColorChoice, ValueHint};
 use launch_runner_core::supervision::Stdin;
 
 use super::headings::{OUTPUT, SUPERVISION};
-use super::values::{self, Ranks};
+use super::values::{self, Shown};
 use crate::watching::{HangTimeout, Progress};
 use crate::{Caller, CheckpointSignal, Request};
 
@@ -112,9 +112,9 @@ pub struct OutputOptions {
     /// The label of each line ['[{host}:{rank}] ']
     #[arg(long, value_name = "TEMPLATE", value_parser = values::prefix)]
     prefix: Option<String>,
-    /// Show only these ranks' output: 0,4-7
-    #[arg(long, value_name = "RANKS", value_parser = values::ranks)]
-    show: Option<Ranks>,
+    /// Show only these ranks' or roles' output: 0,4-7
+    #[arg(long, value_name = "RANKS", value_parser = values::shown)]
+    show: Option<Shown>,
     /// Give stdin to this rank, or all, or none
     #[arg(long, value_name = "RANK", value_parser = stdin)]
     stdin: Option<Stdin>,
@@ -143,7 +143,9 @@ impl OutputOptions {
     pub fn apply(&self, request: &mut Request, caller: &Caller) {
         let supervision = &mut request.supervision;
         supervision.prefix = self.prefix.clone().or(supervision.prefix.take());
-        supervision.show = self.show.clone().or(supervision.show.take());
+        if let Some(shown) = &self.show {
+            shown.apply(supervision);
+        }
         supervision.stdin = self.stdin.unwrap_or(supervision.stdin);
         if let Some(folder) = &self.log_dir {
             supervision.log_dir = Some(caller.path(folder));

@@ -1,12 +1,19 @@
 //! Parsers for the values that only `launch`'s own options take. An error says what was expected.
 
 use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use crate::Slots;
-pub(super) use crate::values::{Ranks, address, duration, ranks};
+use launch_runner_core::role::Replica;
+use launch_runner_core::supervision::Supervision;
 
+use crate::Slots;
+use crate::values::{Ranks, ranks};
+pub(super) use crate::values::{address, duration};
+
+pub(super) const FRAMEWORKS: [&str; 5] = ["torch", "jax", "mlx", "mindspore", "xla"];
 const PLACEHOLDERS: [&str; 4] = ["host", "rank", "local_rank", "attempt"];
 
 /// As [`duration`], but not zero.
@@ -101,5 +108,77 @@ pub(crate) fn job_name(text: &str) -> Result<String, String> {
         Ok(text.to_owned())
     } else {
         Err("expected up to 128 letters, digits and -._+=@: with a letter or digit first".into())
+    }
+}
+
+pub(crate) fn framework(text: &str) -> Result<String, String> {
+    let name = text.trim().to_ascii_lowercase();
+    FRAMEWORKS
+        .contains(&&*name)
+        .then_some(name)
+        .ok_or(format!("expected one of {}", FRAMEWORKS.join(", ")))
+}
+
+/// Whether `--show` can tell `name` from ranks and from its own words.
+pub(crate) fn is_role_name(name: &str) -> bool {
+    name.starts_with(|it: char| it.is_ascii_alphabetic())
+        && name.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it))
+        && !["all", "none"].contains(&name)
+}
+
+/// The value of `--show`.
+#[derive(Clone, Debug, Default)]
+pub struct Shown {
+    ranks: Ranks,
+    roles: Vec<(Replica, Option<RangeInclusive<u32>>)>,
+}
+
+impl Shown {
+    /// Has `supervision` show only this.
+    pub fn apply(&self, supervision: &mut Supervision) {
+        supervision.show = Some(self.ranks.clone());
+        supervision.show_roles.clone_from(&self.roles);
+    }
+}
+
+/// Reads `all`, `none`, or a list of ranks and roles such as `0,4-7,server,worker.1,trainer:0`.
+pub fn shown(text: &str) -> Result<Shown, String> {
+    let mut shown = Shown::default();
+    let mut numbers = Vec::new();
+    for item in text.split(',').map(str::trim) {
+        let (name, own_ranks) = item.split_once(':').map_or((item, None), |it| (it.0, Some(it.1)));
+        let replica = Replica::parse(name);
+        match own_ranks {
+            _ if !is_role_name(&replica.role) => numbers.push(item),
+            None => shown.roles.push((replica, None)),
+            Some(own) => {
+                shown.roles.extend(ranks(own)?.into_iter().map(|it| (replica.clone(), Some(it))))
+            }
+        }
+    }
+    if !numbers.is_empty() {
+        shown.ranks = ranks(&numbers.join(","))?;
+    }
+    Ok(shown)
+}
+
+/// Shell commands that run each of `commands` if those before it have succeeded.
+pub(crate) fn all_in_turn(commands: impl Iterator<Item = OsString>) -> Option<OsString> {
+    commands.filter(|commands| !commands.is_empty()).reduce(and_then)
+}
+
+/// Shell commands that run `second` if `first` succeeds. Either may end in a comment.
+fn and_then(first: OsString, second: OsString) -> OsString {
+    ["{ ".into(), first, "\n} && { ".into(), second, "\n}".into()].into_iter().collect::<OsString>()
+}
+
+pub(crate) fn assignment(text: OsString) -> Result<(String, OsString), &'static str> {
+    let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
+    let name = parts.next().and_then(|name| str::from_utf8(name).ok()).unwrap_or_default();
+    match parts.next() {
+        Some(value) if !name.is_empty() && !name.contains(char::is_whitespace) => {
+            Ok((name.to_owned(), OsStr::from_bytes(value).to_owned()))
+        }
+        _ => Err("expected NAME=VALUE"),
     }
 }

@@ -17,7 +17,7 @@ use crate::{Bind, masks, warm};
 /// One attempt of the job, with the values that all its hosts share.
 pub(crate) struct Attempt<'a> {
     spec: &'a JobSpec,
-    layout: Layout<'a>,
+    pub layout: Layout<'a>,
     tasks: TaskVariables<'a>,
     frameworks: Vec<Arc<dyn Framework>>,
 }
@@ -32,13 +32,23 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn host_plan(&self, index: usize) -> Result<HostPlan, Error> {
-        let layout = &self.layout;
-        let host = layout.hosts.get(index);
+        let host = self.layout.hosts.get(index);
         let host = host.ok_or_else(|| Error::cluster(format!("the job has no host {index}")))?;
-        let spec = self.spec;
+        self.plan_as(index, host, false)
+    }
+
+    /// Plans the host at `index` from the facts of `host`. With `is_shared`, other programs have
+    /// those of its devices that it does not list.
+    pub fn plan_as(
+        &self,
+        index: usize,
+        host: &LayoutHost<'_>,
+        is_shared: bool,
+    ) -> Result<HostPlan, Error> {
+        let (spec, layout) = (self.spec, &self.layout);
         let wrap = spec.supervision.wrap.iter().filter(|_| spec.direct).cloned();
         let argv: Vec<_> = wrap.chain(spec.command.argv(host.facts)).collect();
-        let shared = self.host_variables(host, index);
+        let shared = self.host_variables(host, index, is_shared);
         let mut plan = HostPlan::default();
         let mut shares = self.shares(host, &mut plan.warnings).into_iter();
         if layout.master_addr_given && index == 0 && host.listed_at != 0 {
@@ -90,7 +100,7 @@ impl<'a> Attempt<'a> {
             }
         }
         if let Some(store) = &spec.store {
-            store.apply(layout, index, &mut plan)?;
+            store.apply(layout, (index == 0).then_some(host), &mut plan)?;
         }
         if spec.warm {
             warm::apply(&mut plan);
@@ -99,7 +109,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// The variables that all ranks of a host have in common.
-    fn host_variables(&self, host: &LayoutHost<'_>, index: usize) -> Edits {
+    fn host_variables(&self, host: &LayoutHost<'_>, index: usize, is_shared: bool) -> Edits {
         let spec = self.spec;
         let mut env = Edits::default();
         let is_own_host = spec.site.granted_host == Some(host.listed_at);
@@ -110,7 +120,10 @@ impl<'a> Attempt<'a> {
             }
         }
         let is_translated = is_own_host && spec.site.relative_mask.is_some() && !spec.direct;
-        if spec.slots.is_filtered(host.listed_at) || (is_translated && !host.devices.is_empty()) {
+        if is_shared
+            || spec.slots.is_filtered(host.listed_at)
+            || (is_translated && !host.devices.is_empty())
+        {
             env.extend(&devices::mask(host.facts.vendor, &host.devices));
         }
         self.tasks.set_for_host(&self.layout, index, &mut env);
@@ -138,11 +151,8 @@ impl<'a> Attempt<'a> {
             warnings.push(format!("{}: --bind has no effect: its CPUs are not known", host.name));
             return Vec::new();
         }
-        let numa_node = |local_rank: usize| {
-            let id = host.devices.get(local_rank)?;
-            host.facts.devices.iter().find(|device| device.id == *id)?.numa_node
-        };
-        split(&host.facts.cpus, &(0..host.slots as usize).map(numa_node).collect::<Vec<_>>())
+        let near = (0..host.slots as usize).map(|slot| numa_node(host, slot));
+        split(&host.facts.cpus, &near.collect::<Vec<_>>())
     }
 
     /// A rank's share of the CPUs that the job has on its host.
@@ -158,4 +168,10 @@ impl<'a> Attempt<'a> {
         };
         threads.max(1).to_string()
     }
+}
+
+/// The NUMA node that is nearest to the device of a slot.
+pub(super) fn numa_node(host: &LayoutHost<'_>, slot: usize) -> Option<u32> {
+    let id = host.devices.get(slot)?;
+    host.facts.devices.iter().find(|device| device.id == *id)?.numa_node
 }

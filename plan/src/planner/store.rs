@@ -49,17 +49,17 @@ impl Store {
         pytorch::request(&self.pythons, &mut preparation.facts);
     }
 
-    /// Makes the ranks of `layout.hosts[index]` the store's clients, and has the first host serve it.
+    /// Makes the ranks of `plan` the store's clients. It is served too if the plan is that of `first_host`.
     pub fn apply(
         &self,
         layout: &Layout<'_>,
-        index: usize,
+        first_host: Option<&LayoutHost<'_>>,
         plan: &mut HostPlan,
     ) -> Result<(), Error> {
         for process in plan.processes.iter_mut().filter(|process| process.rank.is_some()) {
             process.env.set("TORCHELASTIC_USE_AGENT_STORE", "True");
         }
-        if let Some(host) = layout.hosts.first().filter(|_| index == 0) {
+        if let Some(host) = first_host {
             plan.processes.push(helper(self.python(layout, host)?, layout, host));
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ValueHint};
 use launch_cluster::text::quoted;
@@ -13,6 +13,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use toml_parser::lexer::TokenKind;
 
+use super::roles::names_roles;
 use super::setting::{Setting, long, normalized, option_or_alias, options, to_arguments};
 use crate::options::spellings::advice;
 use crate::suggest::nearest;
@@ -24,15 +25,8 @@ pub(super) fn layers(
     path: &Path,
     profile: Option<&str>,
 ) -> Result<(Vec<Vec<Setting>>, Vec<String>), Error> {
-    check_size(text).map_err(|error| error.at(path.display()))?;
-    let line_starts = text.match_indices('\n').map(|(at, _)| at + 1).collect();
-    let file = SettingsFile { path, text, line_starts };
-    let top = DeTable::parse(text).map_err(|error| {
-        let span = error.span().unwrap_or_default();
-        Error::usage(error.message().trim_end())
-            .hint(syntax_hint(text, span.start))
-            .at(file.location(span))
-    })?;
+    let file = SettingsFile::new(path, text);
+    let top = file.parse()?;
     let (tables, plain): (Vec<_>, Vec<_>) = in_order(top.get_ref())
         .into_iter()
         .partition(|(key, value)| names_profiles(key.get_ref()) && value.get_ref().is_table());
@@ -95,31 +89,46 @@ fn syntax_hint(text: &str, at: usize) -> String {
     }
 }
 
-type KeyValue<'a, 'i> = (&'a Spanned<std::borrow::Cow<'i, str>>, &'a Spanned<DeValue<'i>>);
+pub(super) type KeyValue<'a, 'i> =
+    (&'a Spanned<std::borrow::Cow<'i, str>>, &'a Spanned<DeValue<'i>>);
 
-fn in_order<'a, 'i>(table: &'a DeTable<'i>) -> Vec<KeyValue<'a, 'i>> {
+pub(super) fn in_order<'a, 'i>(table: &'a DeTable<'i>) -> Vec<KeyValue<'a, 'i>> {
     let mut entries: Vec<_> = table.iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
     entries
 }
 
-fn names_profiles(key: &str) -> bool {
+pub(super) fn names_profiles(key: &str) -> bool {
     key.eq_ignore_ascii_case("profile") || key.eq_ignore_ascii_case("profiles")
 }
 
-struct SettingsFile<'a> {
+pub(super) struct SettingsFile<'a> {
     path: &'a Path,
     text: &'a str,
     /// Where each line but the first begins.
     line_starts: Vec<usize>,
 }
 
-impl SettingsFile<'_> {
+impl<'a> SettingsFile<'a> {
+    pub fn new(path: &'a Path, text: &'a str) -> Self {
+        Self { path, text, line_starts: text.match_indices('\n').map(|(at, _)| at + 1).collect() }
+    }
+
+    pub fn parse(&self) -> Result<Spanned<DeTable<'a>>, Error> {
+        check_size(self.text).map_err(|error| error.at(self.path.display()))?;
+        DeTable::parse(self.text).map_err(|error| {
+            let span = error.span().unwrap_or_default();
+            Error::usage(error.message().trim_end())
+                .hint(syntax_hint(self.text, span.start))
+                .at(self.location(span))
+        })
+    }
+
     fn line(&self, span: Range<usize>) -> usize {
         self.line_starts.partition_point(|start| *start <= span.start) + 1
     }
 
-    fn location(&self, span: Range<usize>) -> String {
+    pub fn location(&self, span: Range<usize>) -> String {
         format!("{}:{}", self.path.display(), self.line(span))
     }
 
@@ -137,7 +146,8 @@ impl SettingsFile<'_> {
             let arguments = to_arguments(option, &values).map_err(at_key)?;
             Ok(Setting { option, arguments, location })
         };
-        entries.into_iter().map(setting).collect()
+        // Roles are read only when they are run.
+        entries.into_iter().filter(|(key, _)| !names_roles(key.get_ref())).map(setting).collect()
     }
 
     /// Each entry of an `env` table, as `NAME=VALUE`.
@@ -197,30 +207,35 @@ impl SettingsFile<'_> {
     }
 
     fn scalar(&self, option: &Arg, value: &Spanned<DeValue<'_>>) -> Result<String, Error> {
+        let takes_switch = long(option) == "env" || !option.get_action().takes_values();
+        let text = self.scalar_text(value).filter(|_| takes_switch || !value.get_ref().is_bool());
+        text.ok_or_else(|| wrong_type(option, value.get_ref()))
+    }
+
+    /// A single value as it would be typed. `None` for an array or a table.
+    pub fn scalar_text(&self, value: &Spanned<DeValue<'_>>) -> Option<String> {
         match value.get_ref() {
-            DeValue::String(text) => Ok(text.to_string()),
-            DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
-                .map(|number| number.to_string())
-                .map_err(|_| wrong_type(option, value.get_ref())),
-            DeValue::Float(number) => Ok(number.as_str().to_owned()),
-            // To TOML, the duration `04:00:00` is a time of day.
-            DeValue::Datetime(_) => Ok(self.typed(value).to_owned()),
-            DeValue::Boolean(on)
-                if long(option) == "env" || !option.get_action().takes_values() =>
-            {
-                Ok(on.to_string())
+            DeValue::String(text) => Some(text.to_string()),
+            DeValue::Integer(number) => {
+                i128::from_str_radix(number.as_str(), number.radix()).ok().map(|it| it.to_string())
             }
-            other => Err(wrong_type(option, other)),
+            DeValue::Float(number) => Some(number.as_str().to_owned()),
+            // To TOML, the duration `04:00:00` is a time of day.
+            DeValue::Datetime(_) => Some(self.typed(value).to_owned()),
+            DeValue::Boolean(on) => Some(on.to_string()),
+            DeValue::Array(_) | DeValue::Table(_) => None,
         }
     }
 
-    /// A relative path starts at the file's own folder.
     fn resolve_path(&self, option: &Arg, value: &str) -> OsString {
         let is_path = matches!(option.get_value_hint(), ValueHint::FilePath | ValueHint::DirPath);
+        if is_path { self.relative_path(value).into() } else { value.into() }
+    }
+
+    /// A relative path starts at the file's own folder.
+    pub fn relative_path(&self, value: &str) -> PathBuf {
         match self.path.parent() {
-            Some(folder) if is_path && !Path::new(value).starts_with("~") => {
-                folder.join(value).into()
-            }
+            Some(folder) if !Path::new(value).starts_with("~") => folder.join(value),
             _ => value.into(),
         }
     }
@@ -245,7 +260,7 @@ fn find_option(key: &str, value: &DeValue<'_>) -> Result<&'static Arg, Error> {
             let guess = || nearest(&name, names).map(|name| format!("did you mean `{name}`?"));
             let hint = advice(&format!("--{name}"), None).or_else(guess).unwrap_or_else(|| {
                 match value.is_table() {
-                    true => "the tables are [env] and [profile.NAME]",
+                    true => "the tables are [env], [role.NAME] and [profile.NAME]",
                     false if !key.contains(char::is_lowercase) => "variables go below [env]",
                     false => "the keys are the long options of `launch --help`",
                 }

@@ -4,6 +4,7 @@
 //! variables, which override the profile, which overrides the rest of the file.
 
 mod file;
+mod roles;
 mod setting;
 
 use std::ffi::{OsStr, OsString};
@@ -15,8 +16,10 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
 use launch_runner_core::Error;
 
+use self::roles::FrameworkChooser;
 use self::setting::{DEFINITION, Setting, long, option, to_arguments};
 use crate::Caller;
+use crate::roles::Role;
 use crate::setting_names::PREFIX;
 
 const DEFAULT_FILE: &str = "launch.toml";
@@ -157,6 +160,23 @@ fn file_layers(
         }
     };
     file::layers(&launch_cluster::text::read(caller.path(&path))?, &path, profile.as_deref())
+}
+
+/// The roles of the settings file `config`, or else of `launch.toml` if there is one.
+pub(crate) fn roles(
+    config: Option<&Path>,
+    profile: Option<&str>,
+    framework: FrameworkChooser<'_>,
+    caller: &Caller,
+) -> Result<Vec<Role>, Error> {
+    let path = config.unwrap_or(DEFAULT_FILE.as_ref());
+    let must_exist = config.is_some() || has_default_file(&caller.cwd)?;
+    // A submitted job has a copy of the file, even on a host that lacks the file itself.
+    match launch_cluster::text::read(caller.path(path)) {
+        Ok(text) => roles::read(&file::SettingsFile::new(path, &text), profile, framework),
+        Err(error) if must_exist => Err(error),
+        Err(_) => Ok(Vec::new()),
+    }
 }
 
 /// Whether `folder` has a `launch.toml`. Settings can run commands, so another user's file in a

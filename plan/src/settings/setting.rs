@@ -72,7 +72,7 @@ pub(super) fn to_arguments(option: &Arg, values: &[OsString]) -> Result<Vec<OsSt
 }
 
 /// How often a switch is given.
-fn times(value: &OsStr) -> Option<usize> {
+pub(super) fn times(value: &OsStr) -> Option<usize> {
     match value.to_string_lossy().trim().to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" => Some(1),
         "false" | "no" | "off" => Some(0),
