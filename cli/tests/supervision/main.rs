@@ -24,6 +24,7 @@ mod pytorch;
 mod readme;
 mod records;
 mod restarts;
+mod roles;
 mod scancel;
 mod signals;
 mod site;

@@ -24,6 +24,12 @@ impl Site {
         Self::Cluster(Cluster::up_for(backend, nodes), backend)
     }
 
+    /// The same cluster, through another backend.
+    pub fn through(self, backend: Backend) -> Self {
+        let Self::Cluster(cluster, _) = self else { panic!("this site is no cluster") };
+        Self::Cluster(cluster, backend)
+    }
+
     pub fn cluster(&self) -> &Cluster {
         let Self::Cluster(cluster, _) = self else { panic!("this site is no cluster") };
         cluster
