@@ -209,7 +209,7 @@ impl HostRoles<'_> {
             Field::Address => return address(stages.start),
             Field::Port => return (self.port)(stages.start),
             Field::Hosts => self.placement.hosts_of(role).into_iter().map(self.address).collect(),
-            Field::Endpoints => stages.map(|it| endpoint(&address(it), &(self.port)(it))).collect(),
+            Field::Endpoints => stages.map(|it| endpoint(&address(it), (self.port)(it))).collect(),
         };
         list.join(",")
     }
