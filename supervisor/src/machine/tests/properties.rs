@@ -109,7 +109,7 @@ fn harmless_input(agent: usize, choice: usize) -> MachineInput {
 }
 
 fn harmless_message(choice: usize) -> FromAgent {
-    match choice % 9 {
+    match choice % 10 {
         0 => FromAgent::Ports { free: vec![20_000], busy: Vec::new() },
         1 => FromAgent::Warning("careful".into()),
         2 => FromAgent::StdinTaken(StdinReport { read: 1, wants_more: true }),
@@ -118,6 +118,7 @@ fn harmless_message(choice: usize) -> FromAgent {
         5 => FromAgent::Detail("a detail".into()),
         6 => FromAgent::Sampled(Default::default()),
         7 => FromAgent::ReplicaStopped { stage: 0, result: Default::default() },
+        8 => FromAgent::Call(crate::protocol::CallFromAgent::InputWritten),
         _ => {
             FromAgent::Output { process: 0, stream: Stream::Stdout, bytes: Vec::new(), last: false }
         }
