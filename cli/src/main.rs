@@ -8,12 +8,15 @@ mod configure;
 mod console;
 mod deploy;
 mod direct;
+mod events;
 mod first_word;
 mod heap;
 mod hosts;
+mod inherited;
 mod jobs;
 mod out_of_memory;
 mod parse;
+mod python;
 mod run;
 mod runners;
 mod runtime;
@@ -41,14 +44,28 @@ fn main() -> ExitCode {
             submit::run_submitted(paths, |job| commands::dispatch(&invoked_as, &job.arguments))
         },
         [flag, id, request] if flag == RELAY_FLAG => jobs::relay(id, request, caller::current()),
+        [flag, words @ ..] if flag == python::RUN_FLAG => {
+            // SAFETY: no file has been opened yet.
+            match unsafe { python::arguments(words) }?.as_slice() {
+                [flag, job] if flag == python::DESCRIBE_FLAG => {
+                    python::describe(job, caller::current())
+                }
+                args => commands::dispatch(&invoked_as, args),
+            }
+        }
         _ => commands::dispatch(&invoked_as, &args),
     };
-    match launch_supervisor::init_log().and_then(run) {
+    // SAFETY: no thread has been started yet, and no file has been opened.
+    let opened = unsafe { events::stream::open() };
+    match opened.and_then(|()| launch_supervisor::init_log()).and_then(run) {
         Ok(code) => ExitCode::from(code),
         Err(mut error) => {
             error.message = shortened(&error.message);
             error.hint = error.hint.as_deref().map(shortened);
-            console::error(&error);
+            events::stream::failed(&error);
+            if !python::is_the_caller() {
+                console::error(&error);
+            }
             ExitCode::from(error.exit_code())
         }
     }

@@ -5,9 +5,10 @@ use launch_plan::options::RunOptions;
 use launch_plan::{Caller, DryRun, Request, Resolved};
 use launch_runner_core::{Error, Invocation, acquire};
 use launch_supervisor::Supervisor;
+use rustix::process::Signal;
 
 use crate::submit::{self, frozen};
-use crate::{caller, console, direct, runners, runtime, supervise};
+use crate::{caller, console, direct, events, python, runners, runtime, supervise};
 
 /// Runs the job that `options` describe.
 pub fn command(options: RunOptions, caller: &Caller) -> Result<u8, Error> {
@@ -18,6 +19,7 @@ pub fn command(options: RunOptions, caller: &Caller) -> Result<u8, Error> {
 
 /// Runs a job, or prints its plan, and gives the exit code.
 pub fn run(mut request: Request) -> Result<u8, Error> {
+    python::adapt(&mut request);
     if let Some(job) = frozen::current() {
         job.adapt(&mut request, caller::current());
     }
@@ -29,6 +31,7 @@ pub fn run(mut request: Request) -> Result<u8, Error> {
         return Ok(0);
     }
     let mut prepared = prepare(request)?;
+    python::check(&prepared)?;
     submit::use_stored_files(&mut prepared, caller::current())?;
     warn(&prepared.request, &prepared.request.warnings);
     if prepared.request.submit {
@@ -42,6 +45,9 @@ pub fn run(mut request: Request) -> Result<u8, Error> {
     if !request.direct {
         return supervise::supervise(runner, job, planner, &request);
     }
+    events::stream::when_reader_is_gone(|| {
+        rustix::process::kill_process(rustix::process::getpid(), Signal::TERM).unwrap_or(());
+    })?;
     runtime::block_on(direct::run(&*runner, job, request.verbosity))?
 }
 

@@ -161,7 +161,13 @@ fn locate(path: &Path, cwd: &Path, request: &Request, caller: &Caller) -> OsStri
 
 /// The Pythons to try where the user has named none.
 pub(crate) fn default_pythons(request: &Request, caller: &Caller, site: &Site) -> Vec<OsString> {
-    pythons(PYTHONS.map(Into::into).to_vec(), request, caller, site)
+    let names = PYTHONS.map(Into::into).to_vec();
+    match &request.callers_python {
+        Some(own) if !site.in_image && request.setup.is_none() => {
+            [vec![own.clone()], names].concat()
+        }
+        _ => pythons(names, request, caller, site),
+    }
 }
 
 fn pythons(names: Vec<OsString>, request: &Request, caller: &Caller, site: &Site) -> Vec<OsString> {

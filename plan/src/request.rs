@@ -74,6 +74,8 @@ pub struct Request {
     pub warm: bool,
     /// The Python to use, in place of the one on the caller's `PATH`.
     pub python: Option<OsString>,
+    /// The Python that has asked for the job. It is the default, on the hosts that have it.
+    pub callers_python: Option<OsString>,
     /// The working directory, in place of the caller's.
     pub cwd: Option<PathBuf>,
     /// Variables from env files and then from flags.

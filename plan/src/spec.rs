@@ -100,7 +100,7 @@ impl JobSpec {
             interfaces_given,
             command,
             warm: request.warm,
-            cwd_optional: site.in_image && request.cwd.is_none(),
+            cwd_optional: (site.in_image || supervision.call.is_some()) && request.cwd.is_none(),
             forwarding: Forwarding::new(request, caller, &site),
             setup: request.setup.clone(),
             env: request.env.clone(),

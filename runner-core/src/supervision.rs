@@ -82,6 +82,22 @@ pub struct Supervision {
     pub stdin: Stdin,
     /// Where each job gets a folder of logs and its report.
     pub log_dir: Option<PathBuf>,
+    /// The job's program is sent with it, and its ranks give results.
+    #[doc(hidden)] // For the `launch` command alone.
+    pub call: Option<Call>,
+}
+
+/// A job that calls a Python function. Its files' contents are the Python module's business.
+#[doc(hidden)] // For the `launch` command alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Call {
+    /// The modules that each host gets, the function and its arguments.
+    pub input: PathBuf,
+    /// The size of that file.
+    pub input_size: u64,
+    /// Where the head stores the results.
+    pub results: PathBuf,
 }
 
 impl Default for Supervision {
@@ -115,6 +131,7 @@ impl Default for Supervision {
             color: false,
             stdin: Stdin::Auto,
             log_dir: None,
+            call: None,
         }
     }
 }

@@ -13,6 +13,7 @@ use launch_cluster::text;
 use launch_plan::{Caller, Request, Resolved};
 use launch_runner_core::Error;
 use launch_runner_core::env::Environment;
+use launch_runner_core::supervision::Call;
 use serde::{Deserialize, Serialize};
 
 use super::remote::{self, Remote};
@@ -40,6 +41,9 @@ pub struct Frozen {
     pub cwd: OsString,
     variables: Environment,
     files: BTreeMap<OsString, Vec<u8>>,
+    callers_python: Option<OsString>,
+    /// For a call, the size of its input.
+    input_size: Option<u64>,
     /// Set if its hosts share no folder with its caller.
     pub remote: Option<Remote>,
 }
@@ -68,6 +72,8 @@ impl Frozen {
             cwd: caller.cwd.clone().into(),
             variables: resolved.variables_to_submit(caller),
             files: files.collect(),
+            callers_python: resolved.request.callers_python.clone(),
+            input_size: resolved.request.supervision.call.as_ref().map(|call| call.input_size),
             remote: None,
         }
     }
@@ -122,6 +128,10 @@ impl Frozen {
         (request.submit, request.detach, request.json) = (false, false, false);
         request.launcher = Some(self.launcher.clone());
         request.launcher_args.clone_from(&self.launcher_args);
+        request.callers_python.clone_from(&self.callers_python);
+        if let Some(size) = self.input_size {
+            request.supervision.call.insert(Call::default()).input_size = size;
+        }
         // The spares are among the hosts of the allocation.
         request.spares = 0;
         request.supervision.nodes.clone_from(&self.nodes);

@@ -14,7 +14,7 @@ use launch_supervisor::jobs::{PROGRAM, Store, SubmittedFiles};
 
 use self::frozen::Frozen;
 use self::remote::Remote;
-use crate::{caller, console, jobs, runtime, supervise};
+use crate::{caller, console, events, jobs, python, runtime, supervise};
 
 /// The first argument of the command that a scheduler runs. The job's files follow.
 pub const FLAG: &str = "--run-submitted";
@@ -49,7 +49,7 @@ pub fn submit(resolved: &Resolved) -> Result<u8, Error> {
         frozen.remote = Some(Remote::new(request, plan.first_host)?);
         submission.contents = frozen.to_bytes()?;
     } else {
-        draft.keep(&frozen.to_bytes()?, settings.sync.as_deref())?;
+        draft.keep(&frozen.to_bytes()?, settings)?;
         check_can_execute(&files.program)?;
     }
     let accepted = runner.submit(&submission)?;
@@ -60,6 +60,7 @@ pub fn submit(resolved: &Resolved) -> Result<u8, Error> {
             .hint("make room in the folder of records, and submit it again"));
     }
 
+    events::stream::submitted(&id, name);
     let is_unique = supervise::warn_of_namesakes(&id, request, caller);
     if request.verbosity >= 0 {
         let job = name.filter(|_| is_unique).unwrap_or(&id);
@@ -68,6 +69,9 @@ pub fn submit(resolved: &Resolved) -> Result<u8, Error> {
             runner.name(),
             accepted.id
         ));
+    }
+    if python::is_the_caller() {
+        return Ok(0);
     }
     let json = || serde_json::json!({ "job_id": id, "scheduler_job": accepted.id }).to_string();
     console::print(if request.json { json() } else { id.clone() } + "\n").map(|()| 0)
@@ -148,6 +152,9 @@ pub unsafe fn run_submitted(
 pub fn use_stored_files(resolved: &mut Resolved, caller: &Caller) -> Result<(), Error> {
     let Some(frozen) = frozen::current() else { return Ok(()) };
     resolved.job.id = Some(frozen.id.clone());
+    if let Some(call) = &mut resolved.request.supervision.call {
+        call.input = jobs::store(caller)?.submitted_files(&frozen.id).input;
+    }
     if let Some(code) = &mut resolved.request.supervision.sync {
         let store = jobs::store(caller)?;
         *code = store.submitted_files(&frozen.id).code;

@@ -10,20 +10,16 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
 use launch_runner_core::{Error, shell};
-use launch_supervisor::jobs::AttemptStatus;
-use launch_supervisor::{Attempt, Event, Outcome};
-use serde::Serialize;
+use launch_supervisor::Event;
 
-use crate::status::now_ms;
+use crate::events::{Message, Translator};
 use crate::{caller, console};
 
-/// The version of the format. Adding a field does not change it.
-const VERSION: u32 = 1;
 /// How long after its event a command waits for the one before, so that quick ones run in order.
 const ORDER_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long `launch` waits for the commands before it exits. A scheduler may then kill them.
@@ -32,23 +28,6 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_RUNNING: usize = 64;
 /// How much of the end of a failed command's output is searched for its last line.
 const QUOTED_BYTES: u64 = 500;
-
-/// What the command reads.
-#[derive(Serialize)]
-struct Message {
-    version: u32,
-    event: &'static str,
-    /// How many events came before.
-    sequence: u32,
-    time_ms: i64,
-    id: String,
-    name: Option<String>,
-    /// The job's, at its end.
-    exit_code: Option<u8>,
-    /// The event in one line.
-    text: String,
-    attempt: Option<AttemptStatus>,
-}
 
 /// The thread that starts the commands. It ends once the subscriber has been dropped.
 pub struct Hooks(JoinHandle<Vec<Receiver<()>>>);
@@ -64,10 +43,21 @@ impl Hooks {
         let thread = Builder::new()
             .spawn(move || run_all(&commands, &messages))
             .map_err(|error| Error::cluster(format!("cannot start a thread: {error}")))?;
-        let (id, name) = (id.to_owned(), name.map(str::to_owned));
-        let mut source =
-            Source { id, name, queue: Some(queue), sequence: 0, is_head: true, last_ended: None };
-        Ok((Self(thread), move |event| source.on_event(&event)))
+        let (mut job, mut queue) = (Translator::new(id, name), Some(queue));
+        let (mut sequence, mut is_head) = (0, true);
+        let subscriber = move |event| {
+            // Every instance of a joined job has the same options, and sees the same events.
+            if let Event::Joined(id) = &event {
+                is_head = *id == job.id;
+            }
+            for mut message in job.translate(&event) {
+                let Some(queue) = queue.as_ref().filter(|_| is_head) else { break };
+                message.sequence = sequence;
+                sequence += u32::from(queue.send((Instant::now(), message)).is_ok());
+            }
+            queue.take_if(|_| matches!(event, Event::Ended { .. }));
+        };
+        Ok((Self(thread), subscriber))
     }
 
     /// Returns when every command has started, and has ended or has had a short time to.
@@ -76,92 +66,6 @@ impl Hooks {
         for running in self.0.join().unwrap_or_default() {
             wait(&running, deadline);
         }
-    }
-}
-
-/// Turns a job's events into messages.
-struct Source {
-    id: String,
-    name: Option<String>,
-    queue: Option<Sender<(Instant, Message)>>,
-    sequence: u32,
-    /// Every instance of a joined job has the same options, and sees the same events.
-    is_head: bool,
-    last_ended: Option<u32>,
-}
-
-impl Source {
-    fn on_event(&mut self, event: &Event) {
-        match event {
-            Event::Joined(id) => self.is_head = *id == self.id,
-            Event::Started { attempt, hosts, ranks, .. } => {
-                let text = format!("attempt {attempt} has started on {hosts}");
-                self.send(
-                    "start",
-                    text,
-                    Some(AttemptStatus::started(*attempt, hosts, *ranks)),
-                    None,
-                );
-            }
-            Event::Restarting(attempt) => {
-                self.on_attempt_ended(attempt);
-                let text = format!("restarting: {}", attempt.headline());
-                self.send("restart", text, Some(AttemptStatus::ended(attempt)), None);
-            }
-            Event::ReplicaFailed(failure) => {
-                self.send("replica_failure", failure.headline(), None, None)
-            }
-            Event::Requeued(attempt) => self.on_requeue(attempt),
-            Event::Ended { report, .. } if report.requeued => {
-                report.attempts.last().inspect(|attempt| self.on_requeue(attempt));
-                self.queue = None;
-            }
-            Event::Ended { report, .. } => {
-                let (last, code) = (report.attempts.last(), report.exit_code);
-                last.inspect(|attempt| self.on_attempt_ended(attempt));
-                let why = last.map(Attempt::headline).unwrap_or_default();
-                let text = format!("exited {code}: {why}");
-                self.send("end", text, last.map(AttemptStatus::ended), Some(code));
-                self.queue = None;
-            }
-            _ => {}
-        }
-    }
-
-    fn on_requeue(&mut self, attempt: &Attempt) {
-        self.on_attempt_ended(attempt);
-        let text = format!("requeued: {}", attempt.headline());
-        self.send("requeue", text, Some(AttemptStatus::ended(attempt)), None);
-    }
-
-    fn on_attempt_ended(&mut self, attempt: &Attempt) {
-        use Outcome::{Error, Failed, HostLost, Hung, TimedOut};
-        let is_new = self.last_ended.replace(attempt.number) != Some(attempt.number);
-        if is_new && matches!(attempt.outcome, Failed | HostLost | Error | TimedOut | Hung) {
-            self.send("failure", attempt.headline(), Some(AttemptStatus::ended(attempt)), None);
-        }
-    }
-
-    fn send(
-        &mut self,
-        event: &'static str,
-        text: String,
-        attempt: Option<AttemptStatus>,
-        exit_code: Option<u8>,
-    ) {
-        let Some(queue) = self.queue.as_ref().filter(|_| self.is_head) else { return };
-        let message = Message {
-            version: VERSION,
-            event,
-            sequence: self.sequence,
-            time_ms: now_ms(),
-            id: self.id.clone(),
-            name: self.name.clone(),
-            exit_code,
-            text: format!("job {}: {text}", self.name.as_ref().unwrap_or(&self.id)),
-            attempt,
-        };
-        self.sequence += u32::from(queue.send((Instant::now(), message)).is_ok());
     }
 }
 
@@ -210,9 +114,8 @@ fn spawn(commands: &OsString) -> io::Result<(Child, Option<File>)> {
 }
 
 fn complete(mut child: Child, output: Option<File>, message: &Message) -> io::Result<()> {
-    let line = launch_runner_core::escape::json(&serde_json::to_string(message)?) + "\n";
     // A command need not read its stdin.
-    child.stdin.take().map(|mut stdin| stdin.write_all(line.as_bytes()));
+    child.stdin.take().map(|mut stdin| stdin.write_all(message.line().as_bytes()));
     let status = child.wait()?;
     if status.success() {
         return Ok(());

@@ -23,7 +23,7 @@ pub use self::reporter::{Reporter, print_report};
 use self::when_ready::WhenReady;
 use crate::jobs::store;
 use crate::submit::{frozen, remote};
-use crate::{caller, console, runtime};
+use crate::{caller, console, events, python, runtime};
 
 /// How long a stopped job waits to print its report, where stderr may be blocked like stdout.
 const STDERR_TIMEOUT: Duration = Duration::from_secs(1);
@@ -54,6 +54,9 @@ pub fn supervise(
                 console::note(format_args!(
                     "detached; try `launch logs -f {job}` and `launch stop {job}`"
                 ));
+            }
+            if python::is_the_caller() {
+                return Ok(0);
             }
             let line =
                 if request.json { serde_json::json!({ "job_id": id }).to_string() } else { id };
@@ -104,6 +107,9 @@ fn run(
     if request.detach || is_in_allocation && is_submitted {
         (settings.show, settings.show_roles) = (Some(Vec::new()), Vec::new());
     }
+    if let Some(call) = settings.call.as_mut().filter(|_| request.detach || is_submitted) {
+        call.results = store(caller)?.results_file(supervisor.id());
+    }
     if let Ok(entry) = &entry {
         supervisor = supervisor.subscribe(entry.subscriber());
         if !is_in_allocation {
@@ -119,6 +125,7 @@ fn run(
             Hooks::start(commands, supervisor.id(), request.name.as_deref())?;
         (hooks, supervisor) = (Some(started), supervisor.subscribe(subscriber));
     }
+    supervisor = events::stream::add_to(supervisor, request.name.as_deref(), request.detach)?;
 
     let mut reporter = Reporter::new(request);
     let ending = Ending { request: request.clone(), is_printed: Arc::default() };

@@ -7,7 +7,7 @@ use launch_plan::Request;
 use launch_runner_core::{Error, escape};
 use launch_supervisor::{Event, Outcome, Reason, Report};
 
-use crate::console;
+use crate::{console, python};
 
 /// Where there is no terminal to redraw, a slow start is first mentioned after this long.
 const FIRST_REMINDER_DELAY: Duration = Duration::from_secs(5);
@@ -179,6 +179,10 @@ pub fn print_report(report: &Report, request: &Request) {
     }
     if !is_failure {
         return console::note(report);
+    }
+    // A detached job's report goes to its record, where no exception can take its place.
+    if python::is_the_caller() && !request.detach {
+        return;
     }
     let mut error = Error::cluster(message);
     error.hint = report.hint().map(str::to_owned);

@@ -4,6 +4,7 @@
 //! [`serve_if_asked`] at the start of `main`.
 
 mod background;
+mod call;
 mod clear;
 mod connection;
 mod devices;

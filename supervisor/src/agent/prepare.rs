@@ -164,7 +164,7 @@ pub fn prepare(
         role_contexts.insert(name.clone(), own);
         facts.roles.insert(name.clone(), own_facts);
     }
-    let prepared = PreparedContext { cwd: facts.cwd.clone(), setup };
+    let prepared = PreparedContext { cwd: facts.cwd.clone(), setup, call: Edits::default() };
     Ok(PreparedHost { context, role_contexts, facts, prepared })
 }
 

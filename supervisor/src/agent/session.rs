@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::background::BackgroundTasks;
+use super::call::CallReceiver;
 use super::connection::{Connection, is_transient};
 use super::last_output::LastOutput;
 use super::lease::Lease;
@@ -46,6 +47,7 @@ pub struct Session {
     gather: Gatherer,
     settings: AgentSettings,
     sync: SyncReceiver,
+    call: CallReceiver,
     ports: Option<Ports>,
     context: StartContext,
     role_contexts: BTreeMap<String, StartContext>,
@@ -112,6 +114,7 @@ impl Session {
             gather,
             settings: AgentSettings::default(),
             sync: SyncReceiver::default(),
+            call: CallReceiver::default(),
             ports: None,
             context: StartContext::default(),
             role_contexts: BTreeMap::new(),
@@ -143,6 +146,10 @@ impl Session {
         }
         loop {
             self.flush_outbox();
+            if self.connection.is_none() {
+                // A rank must not wait for its result to be stored by a head that is gone.
+                self.call = CallReceiver::default();
+            }
             if self.connection.is_none() && self.stop.is_none() {
                 super::disk::finish();
                 return Ok(());

@@ -65,16 +65,30 @@ impl Drop for TempFolder {
 impl TempFiles {
     /// Writes a file called `name`, and gives its path.
     pub fn write(&self, name: &str, contents: &[u8]) -> Result<PathBuf, Error> {
+        let write = |path: &Path| {
+            fs::write(path, contents).inspect_err(|_| {
+                fs::remove_file(path).or_log("remove a part of a temporary file");
+            })
+        };
+        self.create(name, write).map(|(path, ())| path)
+    }
+
+    /// Calls `create` with the path of `name` in each place, until it succeeds.
+    pub fn create<T>(
+        &self,
+        name: &str,
+        create: impl Fn(&Path) -> io::Result<T>,
+    ) -> Result<(PathBuf, T), Error> {
         let mut first_failure = None;
         for (folder, is_made) in &self.folders {
             let path = folder.join(name);
-            match write_in(folder, is_made, &path, contents) {
-                Ok(()) => {
+            match make_once(folder, is_made).and_then(|()| create(&path)) {
+                Ok(created) => {
                     if let Some(Error { message, .. }) = first_failure {
                         let place = folder.parent().unwrap_or(folder).display();
                         self.warning.get_or_init(|| format!("{message}; using {place} instead"));
                     }
-                    return Ok(path);
+                    return Ok((path, created));
                 }
                 // A backend may pass on a `TMPDIR` that only the head's host has.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -104,14 +118,12 @@ impl TempFiles {
     }
 }
 
-fn write_in(folder: &Path, is_made: &AtomicBool, path: &Path, contents: &[u8]) -> io::Result<()> {
+fn make_once(folder: &Path, is_made: &AtomicBool) -> io::Result<()> {
     if !is_made.load(Ordering::Relaxed) {
         DirBuilder::new().mode(0o700).create(folder)?;
         is_made.store(true, Ordering::Relaxed);
     }
-    fs::write(path, contents).inspect_err(|_| {
-        fs::remove_file(path).or_log("remove a part of a temporary file");
-    })
+    Ok(())
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use launch_runner_core::Error;
 use launch_runner_core::roster::Roster;
 use tokio::sync::mpsc;
 
+use super::call::CallChannel;
 use super::stdin::StdinForwarder;
 use super::sync::{SyncFolder, SyncSender};
 use super::{AgentSet, Console, JobConfig, work};
@@ -34,6 +35,7 @@ pub struct LaunchedAgents {
     first_open_launch: LaunchId,
     stdin: StdinForwarder,
     sync: Option<SyncSender>,
+    call: Option<CallChannel>,
     /// What the current attempt offers once it is healthy.
     endpoint: Option<String>,
     /// The planner's warnings and notices so far, since each is shown once.
@@ -66,6 +68,7 @@ impl LaunchedAgents {
         let (event_queue, events) = mpsc::unbounded_channel();
         Self {
             settings: config.agent_settings(pool.agent_count()),
+            call: config.settings.call.as_ref().map(CallChannel::new),
             config,
             transport,
             console,
@@ -119,11 +122,15 @@ impl LaunchedAgents {
                 self.sync.as_ref()?.on_written(agent);
                 return Some(MachineInput::SyncProgress);
             }
+            MachineInput::Message(agent, FromAgent::Call(message)) => {
+                let link = self.agents[agent.0].link.clone()?;
+                let events = self.events_of(launch);
+                return Some(self.call.as_ref()?.on_message(agent, message, link, events));
+            }
             MachineInput::Disconnected { agent, ref error } => {
                 tracing::info!(?agent, error.message, "an agent has disconnected");
                 self.agents[agent.0].link = None;
-                self.sync.iter_mut().for_each(|sync| sync.forget(agent));
-                self.stdin.disconnect(agent);
+                self.forget(agent);
             }
             _ => {}
         }
@@ -150,17 +157,31 @@ impl LaunchedAgents {
         }
     }
 
+    fn events_of(&self, launch: LaunchId) -> EventSender {
+        EventSender { launch, queue: self.event_queue.clone() }
+    }
+
+    /// Ends what is being sent to `agent`.
+    fn forget(&mut self, agent: AgentId) {
+        self.stdin.disconnect(agent);
+        self.sync.iter_mut().for_each(|sync| sync.forget(agent));
+        self.call.iter_mut().for_each(|call| call.forget(agent));
+    }
+
     fn welcome(&mut self, agent: AgentId, launch: LaunchId, link: Sender) {
         tracing::debug!(?agent, "an agent has connected");
         let AgentEntry { host, is_first, .. } = self.agents[agent.0];
         link.send(&ToAgent::Welcome(Box::new(self.settings.clone())));
         if is_first {
+            let events = self.events_of(launch);
+            if let Some(call) = &mut self.call {
+                call.send_input(agent, link.clone(), events.clone());
+            }
             let prepare = ToAgent::Prepare(Box::new(self.config.planner.prepare(host.0)));
             match &mut self.sync {
                 None => link.send(&prepare),
                 Some(sync) => {
                     let name = format!("{}-{}", self.config.id, host.0);
-                    let events = EventSender { launch, queue: self.event_queue.clone() };
                     sync.start(name, agent, link.clone(), prepare, events);
                 }
             }
@@ -178,7 +199,7 @@ impl LaunchedAgents {
         let launch = self.next_launch;
         self.next_launch.0 += 1;
         let with_agents = |&host: &HostId| HostAgents { host, agents: pool[host].agents.clone() };
-        let events = EventSender { launch, queue: self.event_queue.clone() };
+        let events = self.events_of(launch);
         self.transport.launch(hosts.iter().map(with_agents).collect(), events)?;
         for host in hosts {
             self.launches[host.0] = Some(launch);
@@ -234,8 +255,7 @@ impl LaunchedAgents {
     fn tell_to_exit(&mut self, host: HostId, pool: &Pool) {
         self.launches[host.0] = None;
         for &agent in &pool[host].agents {
-            self.stdin.disconnect(agent);
-            self.sync.iter_mut().for_each(|sync| sync.forget(agent));
+            self.forget(agent);
             if let Some(link) = self.agents[agent.0].link.take() {
                 link.send(&ToAgent::Exit);
                 link.close();

@@ -59,6 +59,7 @@ impl JobConfig {
         settings.last_call = FOREVER;
         // Each instance of a joined job knows only its own host.
         settings.join = None;
+        settings.call = None;
         settings.max_restarts = 0;
         settings.timeout = None;
         settings.hang_timeout = None;

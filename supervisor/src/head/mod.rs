@@ -5,6 +5,7 @@
 
 mod agents;
 mod allocation;
+mod call;
 mod config;
 mod console;
 mod control;

@@ -103,6 +103,7 @@ fn share(config: &JobConfig, host: HostId, pool: &Pool, mut plan: HostPlan) -> V
         let mut env = preparation.forwarded;
         env.extend(&pool[host].prepared.setup);
         env.extend(&preparation.env);
+        env.extend(&pool[host].prepared.call);
         let inherit = Some((pool[host].prepared.cwd.clone(), env));
         // Every agent writes the plan's files, since any may start first. They are written
         // atomically, so that does no harm.

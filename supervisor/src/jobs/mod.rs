@@ -59,6 +59,8 @@ const RECORD: &str = "record.json";
 const EXIT_CODE: &str = "exit-code";
 /// What the head of a detached job would have printed on stderr.
 const MESSAGES: &str = "messages";
+/// What the ranks of a detached or submitted call have returned.
+const RESULTS: &str = "results";
 /// How many records of ended jobs are kept, besides those that hold logs.
 const RECORDS_KEPT: usize = 100;
 /// How long the record of a lost job is kept in any case, since its head may only be stopped.
@@ -87,6 +89,11 @@ impl Store {
     #[must_use]
     pub fn with_backends(self, find: FindRunner) -> Self {
         Self { backends: Backends(Some(find)), ..self }
+    }
+
+    /// Where the results of the job `id` are kept, if it is a call that outlives its caller.
+    pub fn results_file(&self, id: &str) -> PathBuf {
+        self.folder.join(id).join(RESULTS)
     }
 
     /// Every record, with the newest first. It takes a few seconds the first time that a job on

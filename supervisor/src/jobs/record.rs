@@ -266,7 +266,8 @@ impl Record {
         });
     }
 
-    pub(super) fn report(&self) -> Option<Report> {
+    /// The report in the job's logs. It may be that of an earlier allocation.
+    pub fn report(&self) -> Option<Report> {
         serde_json::from_slice(&fs::read(self.logs.as_ref()?.join(REPORT)).ok()?).ok()
     }
 }

@@ -8,6 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use launch_runner_core::submit::SchedulerJob;
+use launch_runner_core::supervision::Supervision;
 use launch_runner_core::{Error, Runner};
 
 use super::scheduled::{SCHEDULER, Scheduled};
@@ -30,6 +31,8 @@ pub struct SubmittedFiles {
     pub code: PathBuf,
     /// Where the head's own output goes.
     pub output: PathBuf,
+    /// The copy of a call's input.
+    pub input: PathBuf,
 }
 
 impl SubmittedFiles {
@@ -40,6 +43,7 @@ impl SubmittedFiles {
             program: own.join("launch"),
             code: own.join("code"),
             output: job.join(MESSAGES),
+            input: own.join("input"),
         }
     }
 }
@@ -92,14 +96,17 @@ impl Store {
 }
 
 impl Draft {
-    /// Stores `contents`, this executable, and what `--sync` would copy from `code`.
-    pub fn keep(&self, contents: &[u8], code: Option<&Path>) -> Result<(), Error> {
+    /// Stores `contents`, this executable, a call's input and what `--sync` would copy.
+    pub fn keep(&self, contents: &[u8], settings: &Supervision) -> Result<(), Error> {
         let files = SubmittedFiles::in_folder(&self.folder);
         let create =
             |path, mode| File::options().write(true).create_new(true).mode(mode).open(path);
         let write = || {
             DirBuilder::new().mode(0o700).create(self.folder.join(FOLDER))?;
             create(&files.contents, 0o600)?.write_all(contents)?;
+            if let Some(call) = &settings.call {
+                io::copy(&mut File::open(&call.input)?, &mut create(&files.input, 0o600)?)?;
+            }
             let mut program = create(&files.program, 0o700)?;
             io::copy(&mut File::open(executable::own_contents()?)?, &mut program)?;
             // NFS reports a full quota only now.
@@ -109,7 +116,7 @@ impl Draft {
             Error::usage(format!("cannot store the job in {}: {error}", self.folder.display()))
                 .hint("make room there, or set XDG_STATE_HOME to another folder that nodes share")
         })?;
-        code.map_or(Ok(()), |root| SyncFolder::copy(root, &files.code))
+        settings.sync.as_ref().map_or(Ok(()), |root| SyncFolder::copy(root, &files.code))
     }
 
     /// Records that `runner` has submitted the job as `job`.
@@ -136,6 +143,7 @@ impl Drop for Draft {
 pub(super) fn remove(job: &Path) {
     let files = SubmittedFiles::in_folder(job);
     fs::remove_file(files.contents).or_log("remove a job's arguments and variables");
+    fs::remove_file(files.input).or_log("remove a job's function and its arguments");
     fs::remove_dir_all(files.code).or_log("remove a job's code");
     fs::remove_dir_all(job.join(FOLDER)).or_log("remove a job's files");
 }

@@ -1,5 +1,6 @@
 //! The messages. In a joined job each member acts as one agent towards the head.
 
+mod call;
 mod inspection;
 
 use std::ffi::OsString;
@@ -13,6 +14,7 @@ use launch_runner_core::process::{HostPlan, Preparation, ProcessSpec};
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
+pub use self::call::*;
 pub use self::inspection::*;
 use super::{AgentIdentity, LeaseTerms, MeasureSettings, Measurement, RosterSummary};
 use crate::model::{Event, Exit, Report, Signal, Stream};
@@ -120,6 +122,8 @@ pub enum ToAgent {
     /// Ends the processes of this stage alone, with all their descendants. Answered by
     /// `ReplicaStopped`.
     StopReplica { stage: u32, reason: StopReason },
+    /// A part of a call's input, or the answer to a result.
+    Call(CallToAgent),
 }
 
 /// From an agent to the head.
@@ -209,6 +213,7 @@ pub enum FromAgent {
         stage: u32,
         result: StopResult,
     },
+    Call(CallFromAgent),
 }
 
 impl ToAgent {
@@ -294,6 +299,8 @@ pub struct PreparedContext {
     pub cwd: OsString,
     /// What the set-up commands changed.
     pub setup: Edits,
+    /// What lets the ranks find the input of a call. It applies after all other changes.
+    pub call: Edits,
 }
 
 /// One agent's share of an attempt.

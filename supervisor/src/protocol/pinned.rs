@@ -24,6 +24,7 @@ const REVISIONS: &[(&str, &str)] = &[
     ("3", "8be794019cf40d2d"),
     ("4", "1f0449c244a83b7c"),
     ("5", "6d05b80ff7e55b92"),
+    ("6", "ea13f10b7c8196a9"),
 ];
 
 /// Follows every variant of every enum in the messages.
@@ -40,7 +41,7 @@ fn trace() -> Tracer {
         Edit,
         Piece, Need, Role, Vendor, IpAddr, SocketAddr, Hello, SignalSender, StdinMode, DeviceCheck
     );
-    trace!(Reason, Probe);
+    trace!(Reason, Probe, CallToAgent, CallFromAgent);
     tracer
 }
 

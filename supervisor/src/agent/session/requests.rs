@@ -7,6 +7,7 @@ use launch_runner_core::process::Preparation;
 
 use super::Session;
 use crate::agent::background::{TaskResult, warning};
+use crate::agent::call::PendingInput;
 use crate::agent::network::{self, Ports};
 use crate::agent::prepare::{self, PreparedHost};
 use crate::agent::signals::SignalSource;
@@ -37,6 +38,10 @@ impl Session {
                 self.settings = *settings;
             }
             ToAgent::Sync(part) => self.sync.receive(part, self.background.notifier())?,
+            ToAgent::Call(message) => {
+                let (files, notifier) = (self.temp_folder.files(), self.background.notifier());
+                self.call.receive(message, files, self.settings.window, notifier)?;
+            }
             ToAgent::Prepare(preparation) => self.prepare(*preparation)?,
             ToAgent::Probe(hosts) => {
                 let task = move || TaskResult::Message(FromAgent::Probed(network::probe(&hosts)));
@@ -92,10 +97,16 @@ impl Session {
     fn prepare(&mut self, mut preparation: Preparation) -> Result<(), Error> {
         self.ports = Some(Ports::new(preparation.ports, preparation.check_ports.clone()));
         let (copy, gather, files) = (self.sync.pending(), self.gather, self.temp_folder.files());
+        let input = self.call.pending();
         let prepare = move || {
             preparation.cwd =
                 copy.map(PendingCopy::wait).transpose()?.map(Into::into).or(preparation.cwd);
-            prepare::prepare(&preparation, gather, &files)
+            let call = input.map(PendingInput::wait).transpose()?;
+            let mut host = prepare::prepare(&preparation, gather, &files)?;
+            if let Some(folder) = call {
+                folder.add_to(&mut host);
+            }
+            Ok(host)
         };
         self.background.start(true, move || TaskResult::Prepared(Box::new(prepare())))
     }
