@@ -179,11 +179,12 @@ step_wheel() {
   local launch=$WORK/venv/bin/launch headers
   "$PYTHON_TOOLS/bin/maturin" build --locked --strip --profile "${CI_PROFILE:-dev}" --out "$WORK/wheels"
   cd "$WORK" || exit
-  python3 -m venv --without-pip venv
-  "$PYTHON_TOOLS/bin/pip" --python venv/bin/python install -q --no-index wheels/*.whl
+  "$TOOLS/torch/bin/python" -m venv --without-pip --system-site-packages venv
+  "$PYTHON_TOOLS/bin/pip" --python venv/bin/python install -q --no-index --find-links "$FOR_THE_WHEEL/wheels" wheels/*.whl
   headers=$(readelf --wide --program-headers --dynamic --notes "$launch")
   [[ $headers != *INTERP* && $headers != *NEEDED* ]] || die "the wheel's binary is not static"
   # By which a host's copy is known to be the same as the head's.
   [[ $headers == *'Build ID'* ]] || die "the wheel's binary has no build id"
   run_installed "$launch"
+  test_installed_module "$WORK/venv"
 }
