@@ -15,7 +15,7 @@ _SURVEY = '[ "$LOCAL_RANK" != 0 ] || echo "$GROUP_RANK $LOCAL_WORLD_SIZE $OMP_NU
 # These undo the settings that are meant for the items.
 _FOR_THE_SURVEY = {
     **dict.fromkeys(["detach", "submit", "json", "module", "warm", "store", "direct", "dry_run"], False),
-    **{"prefix": "", "show": "0-1048575", "on_event": "", "framework": "torch", "stdin": "none", "quiet": True},
+    **{"prefix": "", "color": "never", "show": "0-1048575", "on_event": "", "framework": "torch", "stdin": "none", "quiet": True},
 }
 
 

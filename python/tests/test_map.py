@@ -33,6 +33,8 @@ def test_an_item_gets_its_own_devices_and_its_share_of_the_cpus(monkeypatch):
         return [os.environ[name] for name in ("RANK", "WORLD_SIZE", "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS")]
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,4,5,6,7")
+    # A Jupyter kernel sets this.
+    monkeypatch.setenv("CLICOLOR_FORCE", "1")
     threads = str(max(1, len(os.sched_getaffinity(0)) // 4))
     values = ranklaunch.map(trial, range(2), exclude="localhost:1", nproc_per_node=2)
     assert values == [["0", "2", "3,5", threads], ["0", "2", "6,7", threads]]

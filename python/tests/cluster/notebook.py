@@ -8,7 +8,7 @@ from jupyter_client.manager import start_new_kernel
 
 SECOND_JOB = """
 import time
-ranklaunch.run(lambda: print("up") or time.sleep(1000), hosts="node[0-1]:1")
+ranklaunch.run(lambda: print("up") or time.sleep(1000), hosts="node[0-1]:1", color="never")
 """
 
 
