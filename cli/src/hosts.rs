@@ -10,7 +10,7 @@ use launch_plan::options::ClusterOptions;
 use launch_plan::{Caller, Request, Resolved};
 use launch_runner_core::Error;
 
-use crate::{console, run};
+use crate::{console, python, run};
 
 /// The arguments of `launch hosts`.
 #[derive(clap::Args, Debug)]
@@ -47,6 +47,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8, Error> {
     args.cluster.apply(&mut request, caller)?;
     request.warnings.iter().for_each(console::warn);
     let resolved = run::prepare(request)?;
+    python::check_sweep(&resolved, caller)?;
     let mut selection = selection(&resolved);
     if selection.hosts.is_empty() {
         let backend = resolved.runner.name();

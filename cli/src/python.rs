@@ -88,6 +88,20 @@ pub fn check(Resolved { runner, request, .. }: &Resolved) -> Result<(), Error> {
     }
 }
 
+/// Refuses to list slots for `map` where each item's job would get a grant of its own. The slots'
+/// numbers would then say nothing about which devices are free.
+pub fn check_sweep(Resolved { runner, .. }: &Resolved, caller: &Caller) -> Result<(), Error> {
+    let grants_devices = runner.capabilities().with_implied().grants_devices;
+    if is_the_caller() && grants_devices && !runner.claims(&caller.env) {
+        return Err(Error::usage(format!(
+            "map needs an allocation on the {} launcher",
+            runner.name()
+        ))
+        .hint("call it inside one, such as that of salloc or sbatch"));
+    }
+    Ok(())
+}
+
 /// Prints a job's status, and how it has ended if it has.
 pub fn describe(job: &OsStr, caller: &Caller) -> Result<u8, Error> {
     let store = jobs::store(caller)?;

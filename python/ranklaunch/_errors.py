@@ -44,7 +44,13 @@ def error_of(ending: Mapping[str, Any]) -> JobError:
     """The error for an `end` or an `error` event."""
     error = job_error(ending["message"] or f"the job exited with code {ending['exit_code']}", ending.get("hint"))
     error.exit_code, error.report = ending["exit_code"], ending.get("report")
-    if error.report and error.report["attempts"]:
-        culprit = error.report["attempts"][-1]["culprit"] or {}
-        error.rank, error.host = culprit.get("rank"), culprit.get("host")
+    culprit = last_attempt(ending)["culprit"] or {}
+    error.rank, error.host = culprit.get("rank"), culprit.get("host")
     return error
+
+
+def last_attempt(ending: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The last entry of the event's report, or an empty one."""
+    empty: dict[str, Any] = {"number": 0, "ranks": 0, "outcome": None, "culprit": None, "lost_hosts": []}
+    attempts: list[Mapping[str, Any]] = (ending.get("report") or {}).get("attempts") or [empty]
+    return attempts[-1]

@@ -128,10 +128,11 @@ def start(
     """
     # An interrupt of some other cell of a notebook must not reach the job.
     launch = Launch(function, args, kwargs, options, has_own_session=True)
-    launch.process.wait(event=None if options.get("detach") else "begin")
+    detaches = options.get("detach")
+    launch.process.wait(event=None if detaches else "begin")
     job = _job_of(launch)
     # An error that has kept the job from starting is raised now.
-    if launch.process.has_exited() and not launch.has_left() and "start" not in launch.process.events:
+    if not launch.has_left() and (detaches or not job.id):
         job.results()
     return job
 

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from . import _results
 from ._call import MODULE_PREFIX
-from ._errors import job_error
+from ._errors import error_of, job_error
 from ._process import Process, output_of, stop_all
 
 _POLL_INTERVAL = 1.0
@@ -45,22 +45,21 @@ def wait(job: str, deadline: float, *, shows_all_output: bool) -> bool:
 def results(job: str) -> list[Any]:
     """The values of a job that is over."""
     described = describe(job)
-    status, is_call = described["status"], described["program"].startswith(MODULE_PREFIX)
+    status, report, program = described["status"], described["report"], described["program"]
     ending = {**described, "exit_code": status["exit_code"]}
     if status["state"] == "lost":
-        ending.update(report=None, message=f"job {job} is lost: its head was killed, or has stopped responding")
-    elif not described["report"] and status["attempts"]:
+        ending["message"] = f"job {job} is lost: its head was killed, or has stopped responding"
+    elif not report and status["attempts"]:
         ending["message"] = status["attempts"][-1]["summary"]
-    try:
-        file = _open_private(described["results"])
-    except FileNotFoundError:
-        if is_call and ending["exit_code"] == 0:
-            raise job_error(f"job {job} has kept no results", "start it with detach=True or submit=True") from None
-        return _results.values(ending, None)
-    with file:
-        if not described["report"] and ending["exit_code"] == 0:
-            raise job_error(f"the report of job {job} is missing", "its folder of logs may have been removed")
-        return _results.values(ending, file)
+    if report and os.path.exists(described["results"]):
+        with _open_private(described["results"]) as file:
+            return _results.values(ending, file)
+    if ending["exit_code"] != 0:
+        raise error_of(ending)
+    if program.startswith(MODULE_PREFIX) and program.isidentifier():
+        hint = "only a job with detach=True or submit=True keeps them, together with its logs"
+        raise job_error(f"job {job} has kept no results", hint)
+    return [None] * sum(attempt["ranks"] for attempt in status["attempts"][-1:])
 
 
 def _is_over(described: dict[str, Any]) -> bool:

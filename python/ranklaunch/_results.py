@@ -13,14 +13,13 @@ import sys
 from typing import IO, Any, Mapping
 
 from ._call import sent_classes
-from ._errors import JobError, error_of, job_error
+from ._errors import JobError, error_of, job_error, last_attempt
 from ._rank import RAISED
 
 
 def values(ending: Mapping[str, Any], file: IO[bytes] | None) -> list[Any]:
     """Each rank's value after the event `ending`. A job that was no call has no `file`."""
-    attempts = (ending.get("report") or {}).get("attempts") or [{"number": 0, "ranks": 0, "outcome": None}]
-    last = attempts[-1]
+    last = last_attempt(ending)
     results = _Results(file, last["number"])
     if ending["exit_code"] != 0:
         failure = error_of(ending)

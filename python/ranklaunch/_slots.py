@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 import json
 from typing import Any, Iterable, Mapping, NamedTuple
@@ -15,7 +16,15 @@ _SURVEY = '[ "$LOCAL_RANK" != 0 ] || echo "$GROUP_RANK $LOCAL_WORLD_SIZE $OMP_NU
 # These undo the settings that are meant for the items.
 _FOR_THE_SURVEY = {
     **dict.fromkeys(["detach", "submit", "json", "module", "warm", "store", "direct", "dry_run"], False),
-    **{"prefix": "", "color": "never", "show": "0-1048575", "on_event": "", "framework": "torch", "stdin": "none", "quiet": True},
+    **{
+        "prefix": "",
+        "color": "never",
+        "show": "0-1048575",
+        "on_event": "",
+        "framework": "torch",
+        "stdin": "none",
+        "quiet": True,
+    },
 }
 
 
@@ -60,11 +69,11 @@ class Pool:
         return sum(len(host.slots) // self._ranks for host in self._free.values()) // self._nodes
 
     def is_large_enough(self) -> bool:
-        return len(self._free) >= self._nodes
+        return self.can_do_without(())
 
     def take(self) -> list[Host] | None:
         """A share on the hosts that have the most room, or None if there is none now."""
-        chosen = sorted(self._free.values(), key=lambda host: -len(host.slots))[: self._nodes]
+        chosen = heapq.nlargest(self._nodes, self._free.values(), key=lambda host: len(host.slots))
         if len(chosen) < self._nodes or len(chosen[-1].slots) < self._ranks:
             return None
         share = [host._replace(slots=host.slots[: self._ranks]) for host in chosen]
@@ -77,5 +86,9 @@ class Pool:
             if free := self._free.get(host.name):
                 free.slots[:] = sorted(free.slots + host.slots)
 
-    def remove(self, name: str) -> None:
-        self._free.pop(name, None)
+    def can_do_without(self, names: Iterable[str]) -> bool:
+        return len(self._free.keys() - names) >= self._nodes
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._free.pop(name, None)

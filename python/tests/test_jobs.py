@@ -137,6 +137,8 @@ def test_what_cannot_be_fetched_is_an_error():
     assert job.results() == job.results() == [0]
     with pytest.raises(JobError, match="has kept no results"):
         Job(job.id).results()
+    command = ranklaunch.start("true", nproc_per_node=2)
+    assert Job(command.id).results() == command.results() == [None, None]
     with pytest.raises(JobError, match='there is no job "absent"'):
         Job("absent")
     with pytest.raises(JobError, match="absent is not on the PATH"):

@@ -2,10 +2,11 @@
 
 import os
 import random
+import signal
 from pathlib import Path
 
 import pytest
-from support import rank, wait_until
+from support import rank, script, staying, wait_until
 
 import ranklaunch
 from ranklaunch._slots import Host, Pool
@@ -52,6 +53,33 @@ def test_a_failure_loses_no_other_result():
     assert failure.__cause__ is failure.errors[1]
 
 
+def test_a_host_that_cannot_start_items_is_left_out_and_costs_no_result(capsys):
+    # This remote shell stops reaching the host `b` once an item has run.
+    shell = ["sh", "-c", '[ "$0" = b ] && [ -e ran ] && exit 255; exec "$@"', "{host}"]
+    options = {"launcher": "exec", "launcher_args": shell, "hosts": "a:1,b:1"}
+    assert ranklaunch.map(lambda number: Path("ran").touch() or number, range(6), **options) == list(range(6))
+    assert capsys.readouterr().err.count("warning: no more items will run on b") == 1
+
+
+def test_ctrl_c_ends_a_sweep_in_another_thread():
+    text = """
+        import threading
+
+        def sweep():
+            try:
+                ranklaunch.map(lambda _: support.stay(), range(3))
+            except ranklaunch.MapError as error:
+                print(error.errors[2])
+
+        threading.Thread(target=sweep).start()
+        threading.Event().wait()
+    """
+    with script(text, start_new_session=True) as caller:
+        staying(1)
+        os.killpg(caller.pid, signal.SIGINT)
+        assert caller.stdout.read() == "it did not run, since the sweep was interrupted\n"
+
+
 def test_an_item_of_a_command_line_is_its_next_arguments(capsys):
     assert ranklaunch.map("echo", ["a", ["b", 2]], args=["end"], prefix="", quiet=True) == [None, None]
     assert capsys.readouterr() == ("a end\nb 2 end\n", "")
@@ -64,7 +92,7 @@ def test_an_item_of_a_command_line_is_its_next_arguments(capsys):
         ({"nproc_per_node": "auto"}, TypeError, "must be a number"),
         ({"hosts": "localhost:2", "nproc_per_node": 3}, ranklaunch.JobError, "too few hosts"),
         ({"grace": "soon"}, ranklaunch.JobError, "^invalid value"),
-        ({"launcher": "slurm"}, ranklaunch.JobError, "run this inside an allocation"),
+        ({"launcher": "slurm", "hosts": "a:2"}, ranklaunch.JobError, "map needs an allocation"),
     ],
 )
 def test_a_sweep_that_cannot_run_is_refused(options, kind, message):

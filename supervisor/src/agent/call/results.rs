@@ -9,7 +9,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 
 use super::Head;
 use crate::os::OrLog;
-use crate::protocol::{CallFromAgent, MAX_CALL_BYTES, ResultPiece};
+use crate::protocol::{CallFromAgent, MAX_RESULT_BYTES, ResultPiece};
 
 const PIECES_IN_FLIGHT: u32 = 4;
 
@@ -32,7 +32,7 @@ fn pass_on(
     let attempt = u32::from_le_bytes(read_array(&mut stream)?);
     let rank = u32::from_le_bytes(read_array(&mut stream)?);
     let mut remaining = u64::from_le_bytes(read_array(&mut stream)?);
-    if remaining > MAX_CALL_BYTES {
+    if remaining > MAX_RESULT_BYTES {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
     while remaining > 0 {

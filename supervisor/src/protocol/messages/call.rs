@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The most that a call's input may take, and each rank's result.
-pub const MAX_CALL_BYTES: u64 = 4 << 30;
+/// The most that one rank's result may take. The Python module has the same limit.
+pub const MAX_RESULT_BYTES: u64 = 4 << 30;
 
 /// From the head to a host's first agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
