@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,12 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     for name in ("CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
-    for name in ("HOME", "TMPDIR"):
-        (tmp_path / name).mkdir()
-        monkeypatch.setenv(name, str(tmp_path / name))
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("RANKLAUNCH_BINARY", str(binary))
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
     monkeypatch.chdir(tmp_path)
+    # The path of pytest's own folder may be too long for a socket.
+    with tempfile.TemporaryDirectory() as temporary:
+        monkeypatch.setenv("TMPDIR", temporary)
+        yield

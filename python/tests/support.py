@@ -7,6 +7,15 @@ import textwrap
 import time
 from pathlib import Path
 
+# A test that was started in the background of a shell would ignore SIGINT.
+_START = f"""\
+import os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.alarm(300)
+sys.path.append({str(Path(__file__).parent)!r})
+import ranklaunch, support
+"""
+
 
 def rank():
     return int(os.environ["RANK"])
@@ -40,8 +49,7 @@ def is_alive(pid):
 
 def script(text, **how):
     """Starts a caller that is a script of its own, as a user's is."""
-    start = f"import os, sys; sys.path.append({str(Path(__file__).parent)!r})\nimport ranklaunch, support\n"
-    Path("caller.py").write_text(start + textwrap.dedent(text))
+    Path("caller.py").write_text(_START + textwrap.dedent(text))
     return subprocess.Popen([sys.executable, "caller.py"], text=True, stdout=subprocess.PIPE, **how)
 
 

@@ -76,7 +76,9 @@ def test_a_notebook_trains_and_is_interrupted():
 
 def test_the_callers_class_is_caught_among_gloos_broken_connections():
     rounds = int(os.environ.get("BLAME_ROUNDS", 2))
-    assert call("blame.py", str(rounds)) == [{"rank": 2, "host": "node1", "step": 3, "followers": [0, 1]}] * rounds
+    assert (
+        call("blame.py", str(rounds)) == [{"rank": 2, "host": "node1", "step": 3, "failed_peers": ["0", "1"]}] * rounds
+    )
 
 
 def test_another_process_fetches_a_submitted_functions_results_after_a_requeue():

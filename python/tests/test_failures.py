@@ -43,14 +43,14 @@ def test_peers_that_fail_first_on_the_broken_connection_are_never_blamed():
         pass
 
     def train():
-        address = ("127.0.0.1", int(os.environ["MASTER_PORT"]))
+        address, connection = os.environ["LAUNCH_JOB_ID"], socket.socket(socket.AF_UNIX)
         if rank() == 2:
-            with socket.create_server(address) as server:
-                Path(os.environ["LAUNCH_JOB_ID"]).touch()
-                with server.accept()[0], server.accept()[0]:
-                    raise Mine
-        wait_until("rank 2", Path(os.environ["LAUNCH_JOB_ID"]).exists)
-        socket.create_connection(address).recv(1)
+            connection.bind(address)
+            connection.listen()
+            with connection.accept()[0], connection.accept()[0]:
+                raise Mine
+        wait_until("rank 2", lambda: connection.connect_ex(address) == 0)
+        connection.recv(1)
         raise RuntimeError("Connection closed by peer")
 
     for _ in range(20):

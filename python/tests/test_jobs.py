@@ -73,7 +73,6 @@ def test_ctrl_c_stops_the_job_of_another_thread():
 
 def test_a_second_interrupt_kills_ranks_that_are_slow_to_exit():
     text = """
-        import signal
         def stubborn():
             signal.signal(signal.SIGTERM, lambda *_: open("told", "w").close())
             support.stay()

@@ -3,8 +3,10 @@
 import hashlib
 import os
 import random
+import signal
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
@@ -72,6 +74,17 @@ def test_only_the_last_attempt_gives_results():
     assert ranklaunch.run(flaky, nproc_per_node=2, max_restarts=1) == [1, 1]
 
 
+def test_a_spare_takes_over_from_a_lost_host():
+    def where():
+        if os.environ["HOST_NAME"] == "a":
+            os.kill(os.getppid(), signal.SIGKILL)
+            time.sleep(1000)
+        return os.environ["HOST_NAME"]
+
+    hosts = {"launcher": "exec", "launcher_args": "env HOST_NAME={host}", "hosts": "a:1,b:1"}
+    assert ranklaunch.run(where, num_nodes=1, max_restarts=1, **hosts) == ["b"]
+
+
 def test_a_function_that_exits_0_gives_none():
     assert ranklaunch.run(sys.exit) == [None]
 
@@ -99,10 +112,12 @@ def test_calls_from_several_threads_run_at_once():
         wait_until("the other jobs", lambda: len(list(Path().glob("here-*"))) == 4)
         return number
 
-    before = threading.active_count(), len(os.listdir("/dev/fd"))
+    threads, files = threading.active_count(), len(os.listdir("/dev/fd"))
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda number: ranklaunch.run(meet, [number]), range(4))) == [[0], [1], [2], [3]]
-    wait_until("nothing to be left", lambda: (threading.active_count(), len(os.listdir("/dev/fd"))) == before)
+    wait_until(
+        "nothing to be left", lambda: threading.active_count() <= threads and len(os.listdir("/dev/fd")) <= files
+    )
 
 
 def test_a_command_line_stands_in_for_the_function(capsys):

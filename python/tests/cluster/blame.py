@@ -4,7 +4,9 @@ import atexit
 import json
 import os
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import ranklaunch
 
@@ -15,7 +17,12 @@ class Diverged(Exception):
         self.step = step
 
 
-def train():
+def wait_for_peers(shared):
+    while len(list(shared.iterdir())) < 2:
+        time.sleep(0.05)
+
+
+def train(shared):
     import torch
     import torch.distributed as dist
 
@@ -23,19 +30,22 @@ def train():
     try:
         for step in range(10):
             if (os.environ["RANK"], step) == ("2", 3):
-                atexit.register(time.sleep, 1)
+                atexit.register(wait_for_peers, shared)
                 raise Diverged(step)
             dist.all_reduce(torch.ones(1))
+    except RuntimeError:
+        atexit.register((shared / os.environ["RANK"]).touch)
+        raise
     finally:
         dist.destroy_process_group()
 
 
 caught = []
 for _ in range(int(sys.argv[1])):
-    try:
-        ranklaunch.run(train, hosts="node0:2,node1:1")
-    except Diverged as error:
-        cause = error.__cause__
-        followers = sorted(cause.report["attempts"][-1]["followers"])
-        caught.append({"rank": cause.rank, "host": cause.host, "step": error.step, "followers": followers})
+    with tempfile.TemporaryDirectory(dir=Path.home()) as shared:
+        try:
+            ranklaunch.run(train, args=[Path(shared)], hosts="node0:2,node1:1")
+        except Diverged as error:
+            cause, peers = error.__cause__, sorted(os.listdir(shared))
+            caught.append({"rank": cause.rank, "host": cause.host, "step": error.step, "failed_peers": peers})
 print(json.dumps(caught))
