@@ -37,15 +37,16 @@ def caller():
 
 @pytest.fixture(autouse=True)
 def nothing_is_left():
+    before = leftovers()
     yield
-    for host in ("login", "node0", "node1"):
-        wait_until(f"{host} to be idle", lambda host=host: not leftovers(host))
+    wait_until("the hosts to be as they were", lambda: leftovers() <= before)
 
 
-def leftovers(host):
-    names = on(host, "ps", "-e", "-o", "comm=").split()
-    processes = [name for name in names if name.startswith(("python", "launch", "srun"))]
-    return processes + [name for name in on(host, "ls", "/tmp").split() if name.startswith(("launch-", "tmp"))]
+def leftovers():
+    """The processes and temporary files that a job may have made."""
+    hosts, kinds = ("login", "node0", "node1"), ("python", "launch", "srun", "tmp")
+    lines = ((host, line) for host in hosts for line in on(host, "sh", "-c", "ps -eo comm,pid; ls /tmp").splitlines())
+    return {(host, line) for host, line in lines if line.startswith(kinds)}
 
 
 def call(script, *arguments, within=()):
