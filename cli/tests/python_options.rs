@@ -49,7 +49,7 @@ fn kind_and_type(option: &Arg) -> (&'static str, String) {
         _ if !choices.is_empty() => return ("one", format!("Literal[{}]", choices.join(", "))),
         (_, "K=V") => ("variables", "Mapping[str, str | PathLike[str] | float]"),
         (_, "STR" | "COMMAND") => ("words", "str | Sequence[str]"),
-        (_, "RANKS" | "CODES") => ("numbers", "int | str | Sequence[int]"),
+        (_, "RANKS" | "CODES") => ("list", "int | str | Sequence[int | str]"),
         (_, "N|MIN:MAX") => ("range", "int | str | tuple[int, int]"),
         (_, "N") => ("one", "int"),
         (_, "N|auto" | "RANK" | "ADDR:PORT") => ("one", "int | str"),

@@ -63,8 +63,8 @@ def _values(name: str, kind: str, value: object) -> list[str]:
     words = [word(name, item) for item in value]
     if kind == "words":
         return [shlex.join(words)]
-    if kind in ("numbers", "range"):
-        return [("," if kind == "numbers" else ":").join(words)]
+    if kind in ("list", "range"):
+        return [("," if kind == "list" else ":").join(words)]
     return words
 
 

@@ -87,7 +87,7 @@ class Options(TypedDict, total=False):
     """They never do, so one agent on each host will do"""
     no_python: bool | None
     """Execute PROGRAM even if it ends in .py"""
-    no_restart_on: int | str | Sequence[int] | None
+    no_restart_on: int | str | Sequence[int | str] | None
     """Exit codes that end the job: 2,64-78"""
     node_rank: int | None
     """This host's place in such a job"""
@@ -113,8 +113,8 @@ class Options(TypedDict, total=False):
     """The longest wait before a restart [1m]"""
     setup: str | Sequence[str] | None
     """Shell commands to run first on each host"""
-    show: int | str | Sequence[int] | None
-    """Show only these ranks' output: 0,4-7"""
+    show: int | str | Sequence[int | str] | None
+    """Show only these ranks' or roles' output: 0,4-7"""
     spares: int | None
     """More hosts for the backend to choose, as spares"""
     ssh_port: int | None
@@ -177,7 +177,7 @@ KINDS = {
     "no_forward": "many",
     "no_mpi": "switch",
     "no_python": "switch",
-    "no_restart_on": "numbers",
+    "no_restart_on": "list",
     "node_rank": "one",
     "nproc_per_node": "one",
     "num_nodes": "range",
@@ -190,7 +190,7 @@ KINDS = {
     "requeue": "one",
     "restart_backoff": "one",
     "setup": "many",
-    "show": "numbers",
+    "show": "list",
     "spares": "one",
     "ssh_port": "one",
     "start_timeout": "one",

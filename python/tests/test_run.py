@@ -158,6 +158,14 @@ def test_settings_apply_and_false_turns_a_switch_off(capsys):
     assert ranklaunch.run(rank, dry_run=False) == [0, 1]
 
 
+def test_an_empty_command_line_runs_the_roles_and_a_function_does_not(capsys):
+    Path("launch.toml").write_text('hosts = "localhost:2"\n[role.talker]\ncommand = ["echo", "hello"]')
+    assert ranklaunch.run([], show=["talker"], prefix="") == [None, None]
+    assert ranklaunch.run(rank) == [0, 1]
+    assert ranklaunch.map(str, [1], quiet=True) == ["1"]
+    assert capsys.readouterr().out == "hello\nhello\n"
+
+
 def test_warm_ranks_share_the_imports_of_the_function(capsys):
     assert ranklaunch.run(lambda: pytest.__name__, nproc_per_node=2, warm=True, verbose=1) == ["pytest"] * 2
     assert "imported once for all ranks: pytest" in capsys.readouterr().err
