@@ -386,10 +386,13 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_pattern() {
-        let manual = include_str!("../../docs/ranks.md");
+        let manual = include_str!("../../docs/reference/ranks.md");
         let kept = [IDENTITY, HOST_SPECIFIC, STEP_SPECIFIC, SET_BY_SCHEDULER, SEARCH_PATHS];
         for pattern in [&kept.concat(), DIRECT, ESSENTIAL, BACKEND_NEEDS].concat() {
-            assert!(manual.contains(&format!("`{pattern}`")), "{pattern} is not in docs/ranks.md");
+            assert!(
+                manual.contains(&format!("`{pattern}`")),
+                "{pattern} is not in docs/reference/ranks.md"
+            );
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The crate's modules import in one direction only. `docs/architecture.md` describes them.
+//! The crate's modules import in one direction only. `docs/contributing/architecture.md` describes them.
 #![cfg(test)]
 
 use std::fs;

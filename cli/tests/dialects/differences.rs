@@ -206,7 +206,7 @@ fn the_manual_lists_every_variable_that_differs() {
         let section = MANUAL.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
         for name in cases.iter().flat_map(|case| names(always, case)).map(|name| &name[1..]) {
             let listed = name.starts_with('<') || section.contains(&format!("`{name}`"));
-            assert!(listed, "{name} is not under {heading} in docs/migrating.md");
+            assert!(listed, "{name} is not under {heading} in docs/guides/migrating.md");
         }
     }
 }

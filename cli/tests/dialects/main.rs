@@ -19,7 +19,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 const LAUNCH: &str = env!("CARGO_BIN_EXE_launch");
-const MANUAL: &str = include_str!("../../../docs/migrating.md");
+const MANUAL: &str = include_str!("../../../docs/guides/migrating.md");
 
 /// Makes `command` run a shell `line` that finds `launch` and `folders` on its `PATH`.
 fn shell(mut command: Command, folders: &[&Path], line: &str) -> Command {

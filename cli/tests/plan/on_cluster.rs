@@ -89,7 +89,8 @@ fn slurms_task_variables_are_those_of_srun() {
     let ours = in_allocation(&[LAUNCH]);
     let sruns = in_allocation(&["srun", "--cpus-per-task=3"]);
     assert_eq!((ours.len(), sruns.len()), (4, 4));
-    let manual = include_str!("../../../docs/ranks.md").split("had started it:").nth(1).unwrap();
+    let manual =
+        include_str!("../../../docs/reference/ranks.md").split("had started it:").nth(1).unwrap();
     let listed = manual.split('.').next().unwrap().split('`').skip(1).step_by(2);
     for name in listed.chain(["SLURM_CPUS_ON_NODE", "SLURMD_NODENAME"]) {
         let values =

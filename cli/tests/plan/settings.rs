@@ -162,7 +162,7 @@ fn a_strangers_file_in_a_public_folder_is_not_taken_unasked() {
 
 #[test]
 fn the_manuals_example_is_a_valid_file() {
-    let manual = include_str!("../../../docs/settings.md");
+    let manual = include_str!("../../../docs/reference/settings.md");
     let workdir = Workdir::new();
     workdir
         .write("launch.toml", manual.split("```toml").nth(1).unwrap().split("```").next().unwrap());

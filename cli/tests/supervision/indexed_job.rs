@@ -78,9 +78,9 @@ impl<'a> Job<'a> {
     }
 }
 
-/// The manifest of `docs/joining.md`. Volumes stand for what the user's image would hold.
+/// The manifest of `docs/reference/joining.md`. Volumes stand for what the user's image would hold.
 fn manifest(folder: &Path) -> String {
-    let manual = fs::read_to_string(program("../../docs/joining.md")).unwrap();
+    let manual = fs::read_to_string(program("../../docs/reference/joining.md")).unwrap();
     let (manifest, _) = manual.split_once("```yaml\n").unwrap().1.split_once("```").unwrap();
     let python_bin = Python::Newest.bin();
     let python = python_bin.parent().unwrap();

@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::LAUNCH;
 use crate::site::words;
 
-const MANUAL: &str = include_str!("../../../docs/kubernetes.md");
+const MANUAL: &str = include_str!("../../../docs/reference/kubernetes.md");
 const IMAGE: &str = "--image localhost/job:1";
 
 /// A cluster whose user has only the manual's rights, in the namespace `ml`.

@@ -3,7 +3,7 @@
 //! [`serve`] makes any [`Runner`](crate::Runner) an executable. Installed on `PATH` as
 //! `launch-runner-NAME`, it is found by [`find`] and [`list`], which make it a `Runner` again.
 //! The two sides exchange lines of JSON, so a plug-in can be written in any language:
-//! `docs/plugins.md` has the protocol.
+//! `docs/reference/plugins.md` has the protocol.
 //!
 //! ```
 //! use launch_runner_core::plugin;

@@ -3,7 +3,7 @@
 //! An agent that is lost with processes holds the next attempt back until its host confirms that
 //! they are gone, or until its lease has surely run out. Nothing else counts: neither a closed
 //! connection nor a launcher's exit. Where the lease is not strict, only a confirmation counts.
-//! `docs/fencing.md` has the argument.
+//! `docs/concepts/fencing.md` has the argument.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The terms on which a host may run ranks. `docs/fencing.md` says why they keep attempts apart.
+//! The terms on which a host may run ranks. `docs/concepts/fencing.md` says why they keep attempts apart.
 
 use std::time::Duration;
 

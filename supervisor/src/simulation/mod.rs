@@ -1,4 +1,4 @@
-//! Deterministic simulation of whole jobs under faults. `docs/testing.md` says how to run it.
+//! Deterministic simulation of whole jobs under faults. `docs/contributing/testing.md` says how to run it.
 //!
 //! The head, the members of a joined job and the agents' leases are the real ones, and they speak
 //! the real protocol. The clock, the network, the backends and the processes are simulated. A seed

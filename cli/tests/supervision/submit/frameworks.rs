@@ -131,7 +131,7 @@ fn lightning_and_transformers_resume_after_slurms_time_limit() {
 
 #[test]
 fn the_manual_has_the_recipes_that_are_tested() {
-    let manual = include_str!("../../../../docs/submitting.md");
+    let manual = include_str!("../../../../docs/reference/submitting.md");
     for name in ["lightning", "trainer"] {
         let text = std::fs::read_to_string(program(&format!("submit/{name}_recipe.py"))).unwrap();
         let class = text.split("\n\n\n").find(|part| part.starts_with("class SaveAndExit"));

@@ -1,4 +1,4 @@
-//! Starting Python ranks with their libraries imported already. `docs/warm.md` has the design.
+//! Starting Python ranks with their libraries imported already. `docs/concepts/warm.md` has the design.
 //!
 //! A *template* imports what all of a host's ranks can share, and they are forked from it. Where that
 //! is not everything, each rank also has a *standby*, which imports the rest for its next attempt.

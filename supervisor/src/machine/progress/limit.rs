@@ -1,4 +1,4 @@
-//! Learning how long a job may pause. `docs/progress.md` gives the rule, and its reasons.
+//! Learning how long a job may pause. `docs/concepts/progress.md` gives the rule, and its reasons.
 
 use std::time::Duration;
 
