@@ -26,7 +26,8 @@ describe_api() {
   mv "$CARGO_TARGET_DIR"/doc/launch_*.json "$2"
 }
 
-# Our crates have the same names and versions in both trees, so cargo takes one's build for the other's.
+# Until the version is raised, our crates have the same names and versions in both trees. Cargo then
+# takes one tree's build for the other's.
 forget_own_crates() {
   cargo clean -q --workspace --profile dev
 }
