@@ -47,14 +47,14 @@ const SUBCOMMANDS: &[Subcommand] = &[
     subcommand!("hosts configure", configure::Args, configure::run, "Set up an MLX cluster"),
     subcommand!("check", check::Args, check::run, "Find the host that would break a job"),
     subcommand!("ps", jobs::PsArgs, jobs::ps, "List running and recent jobs"),
-    subcommand!("status", status::Args, status::run, "Show a job's attempts, and how its ranks do"),
+    subcommand!("status", status::Args, status::run, "Show a job's attempts and each rank's state"),
     subcommand!("logs", jobs::LogsArgs, jobs::logs, "Print a job's output"),
-    subcommand!("stacks", jobs::JobArgs, jobs::stacks, "Show where a job's ranks are"),
+    subcommand!("stacks", jobs::JobArgs, jobs::stacks, "Print the stack traces of a job's ranks"),
     subcommand!(
         "restart",
         jobs::JobArgs,
         jobs::restart,
-        "Start a job's ranks again, with today's code"
+        "Restart a job's ranks, to pick up edited code"
     ),
     subcommand!("stop", jobs::StopArgs, jobs::stop, "Stop jobs"),
     subcommand!("deploy", deploy::Args, deploy::run, "Start the servers of a deploy file"),
@@ -115,12 +115,29 @@ impl Subcommand {
     }
 }
 
-/// `launch` with no subcommand, whose help names them all.
+impl Dialect {
+    fn about(&self) -> String {
+        format!("Run a job with the arguments of {}", self.links.first().unwrap_or(&self.name))
+    }
+}
+
+/// The words that select each other launcher's command line, and a line about it.
+fn dialect_summaries() -> impl Iterator<Item = (&'static str, String)> {
+    // This is no `Dialect`, since `launch run` recognises it as its program.
+    let accelerate = ("accelerate launch", "Run Accelerate once on each host".to_owned());
+    DIALECTS.iter().map(|dialect| (dialect.name, dialect.about())).chain([accelerate])
+}
+
+/// `launch` with no subcommand, whose help describes them all.
 fn top() -> Command {
     let command = RUN.command();
     let heading = *command.get_styles().get_header();
-    let own = SUBCOMMANDS.iter().map(|sub| sub.name).collect::<Vec<_>>().join(", ");
-    let dialects = DIALECTS.iter().map(|dialect| dialect.name).collect::<Vec<_>>().join(", ");
+    let literal = *command.get_styles().get_literal();
+    let own = SUBCOMMANDS.iter().map(|sub| (sub.name, sub.about.to_owned()));
+    let commands: String = own
+        .chain(dialect_summaries())
+        .map(|(name, about)| format!("  {literal}{name:17}{literal:#}  {about}\n"))
+        .collect();
     command
         .name("launch")
         .bin_name("launch")
@@ -129,8 +146,7 @@ fn top() -> Command {
         .override_usage(USAGE)
         .after_help(format!(
             "D is a duration: 30s, 5m, or seconds. Defaults are in brackets.\n\n\
-             {heading}Commands{heading:#} (each has its own --help):\n  {own}\n  \
-             {dialects}, accelerate launch: with that launcher's own arguments\n\n\
+             {heading}Commands{heading:#} (each has its own --help):\n{commands}\n\
              {heading}Examples:{heading:#}{EXAMPLES}"
         ))
 }
@@ -151,10 +167,9 @@ fn tree() -> Command {
         }
     });
     tree.disable_help_subcommand(true).subcommands(DIALECTS.iter().map(|dialect| {
-        let original = dialect.links.first().unwrap_or(&dialect.name);
         Command::new(dialect.name)
             .bin_name(format!("launch {}", dialect.name))
-            .about(format!("Run a job with the arguments of {original}"))
+            .about(dialect.about())
     }))
 }
 

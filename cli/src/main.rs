@@ -11,6 +11,7 @@ mod direct;
 mod events;
 mod first_word;
 mod heap;
+mod help;
 mod hosts;
 mod inherited;
 mod jobs;

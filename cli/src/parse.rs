@@ -8,8 +8,8 @@ use launch_plan::options::{respell, usage_error};
 use launch_plan::{Caller, settings};
 use launch_runner_core::Error;
 
-use crate::console;
 use crate::submit::frozen;
+use crate::{console, help};
 
 /// A command's options, from its arguments and the caller's settings.
 pub struct Parsed {
@@ -57,9 +57,13 @@ fn parse(command: &mut Command, args: &[OsString]) -> Result<Option<ArgMatches>,
     if !matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
         return Err(usage_error(&error, command.get_bin_name().unwrap_or("launch")));
     }
+    let text = match error.kind() {
+        ErrorKind::DisplayHelp if help::is_short(args) => help::short(command),
+        _ => error.render(),
+    };
     match anstream::AutoStream::choice(&std::io::stdout()) {
-        anstream::ColorChoice::Never => console::print(error.render()),
-        _ => console::print(error.render().ansi()),
+        anstream::ColorChoice::Never => console::print(text),
+        _ => console::print(text.ansi()),
     }
     .map(|()| None)
 }

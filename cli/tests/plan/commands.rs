@@ -6,10 +6,32 @@ use serde_json::{Value, json};
 use crate::{LAUNCH, Workdir};
 
 #[test]
-fn help_is_grouped_and_fits_two_screens() {
+fn the_long_help_has_every_option_and_describes_each_command() {
     let help = Workdir::new().with("COLUMNS=100").launch("--help").success().stdout;
-    assert!(help.lines().count() <= 100);
     insta::assert_snapshot!(help);
+}
+
+#[test]
+fn the_short_help_has_the_common_options_and_fits_two_screens() {
+    let help = Workdir::new().with("COLUMNS=100").launch("-h").success().stdout;
+    assert!(help.lines().count() <= 64, "{help}");
+    insta::assert_snapshot!(help);
+}
+
+#[test]
+fn the_short_help_of_a_command_keeps_its_own_options() {
+    let workdir = Workdir::new();
+    let help = workdir.launch("deploy -h").success().stdout;
+    assert!(help.contains("--health-timeout") && help.contains("`launch deploy --help`"), "{help}");
+    assert!(!help.contains("--ssh-port"), "{help}");
+    assert!(workdir.launch("deploy --help -h").success().stdout.contains("--ssh-port"));
+    assert_eq!(workdir.launch("logs -h").success(), workdir.launch("logs --help"));
+}
+
+#[test]
+fn the_version_is_that_of_the_package() {
+    let expected = format!("launch {}\n", env!("CARGO_PKG_VERSION"));
+    assert_eq!(Workdir::new().launch("--version -h").success().stdout, expected);
 }
 
 #[test]
