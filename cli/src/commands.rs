@@ -1,5 +1,8 @@
 //! The subcommands and dialects, and which of them a command line means.
 
+#[cfg(test)]
+mod reference;
+
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
