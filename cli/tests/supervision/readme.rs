@@ -20,7 +20,7 @@ fn commands(start: &str) -> Vec<String> {
 
 #[test]
 fn the_first_command_adds_up_on_four_ranks() {
-    let [arguments] = &commands("cargo run -q --bin launch -- ")[..] else { panic!() };
+    let [arguments] = &commands("cargo run --bin launch -- ")[..] else { panic!() };
     let site = Site::here();
     let mut launch = site.bare(arguments);
     let outcome =
