@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use launch_fixtures::testbed::{Backend, Cluster, Python};
-use launch_fixtures::{on_each_backend, program, run};
+use launch_fixtures::{on_each_backend, program, run, write};
 
 use crate::{LAUNCH, all_reduced, launch, slurm};
 
@@ -41,8 +41,15 @@ fn torch_all_reduces_from_a_login_node_and_on_a_whole_allocation() {
 on_each_backend!(lightning_sees_its_ranks: ssh Ssh, slurm Slurm);
 fn lightning_sees_its_ranks(backend: Backend) {
     let cluster = Cluster::up_for(backend, 2);
-    let mut command = launch(&cluster, backend, "node1:2,node0:2");
-    activate(&mut command, &cluster, backend).arg(program("clients/lightning_ranks.py"));
+    write(cluster.shared().join("hostfile"), "node1 slots=2\nnode0 slots=2\n");
+    std::fs::copy(program("clients/lightning_ranks.py"), cluster.shared().join("train.py"))
+        .unwrap();
+    let guide = include_str!("../../../docs/guides/trainers.md");
+    let mut section = guide.split_once("\n## Lightning\n").unwrap().1.lines();
+    let arguments = section.find_map(|line| line.strip_prefix("launch ")).unwrap();
+    let mut command = cluster.login(backend);
+    command.args([LAUNCH, "--prefix=", "--launcher", backend.launcher()]);
+    activate(&mut command, &cluster, backend).args(arguments.split(' '));
     let expected = [
         "OK rank=0 local=0 node=0 size=4 host=node1 sum=10",
         "OK rank=1 local=1 node=0 size=4 host=node1 sum=10",

@@ -3,7 +3,7 @@
 use launch_fixtures::run;
 use launch_fixtures::testbed::{Backend, Cluster};
 
-use crate::{MANUAL, Workdir, assert_all_reduced, install, on, write_all};
+use crate::{MANUAL, Workdir, assert_all_reduced, in_the_guide, install, on, write_all};
 
 const ONE_MACHINE: &str = "distributed_type: MULTI_GPU\nnum_machines: 1\nnum_processes: 8\n";
 const FILES: &[(&str, &str)] = &[
@@ -137,6 +137,7 @@ fn the_manuals_commands_train_across_hosts() {
 
     let across_hosts: Vec<_> = block.lines().skip(1).collect();
     assert_eq!(across_hosts.len(), 2);
+    assert!(across_hosts.contains(&in_the_guide("accelerate launch")));
     for line in across_hosts {
         let outcome = run(&mut on(&cluster, "login", Backend::Slurm, line));
         let as_configured = "precision=bf16 args=['--lr', '0.1']";

@@ -129,7 +129,8 @@ fn trains(backend: Backend) {
     install(&cluster, "clients/deepspeed_train.py");
     let launcher = backend.launcher();
     let script = program("dialects/without_compiling.py");
-    let line = format!("launch deepspeed -H hostfile --num_gpus 1 --launcher {launcher} \"$0\"");
+    let rest = format!("--num_gpus 1 --launcher {launcher} \"$0\"");
+    let line = crate::in_the_guide("deepspeed").replace("train.py", &rest);
     assert_all_reduced(&[run(on(&cluster, "login", backend, &line).arg(script))], 2);
     cluster.assert_idle();
 }

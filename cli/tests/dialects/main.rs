@@ -21,6 +21,12 @@ use tempfile::TempDir;
 const LAUNCH: &str = env!("CARGO_BIN_EXE_launch");
 const MANUAL: &str = include_str!("../../../docs/guides/migrating.md");
 
+/// The command of the guide to trainers that has `words`.
+fn in_the_guide(words: &str) -> &'static str {
+    let mut lines = include_str!("../../../docs/guides/trainers.md").lines();
+    lines.find(|line| line.starts_with("launch ") && line.contains(words)).unwrap()
+}
+
 /// Makes `command` run a shell `line` that finds `launch` and `folders` on its `PATH`.
 fn shell(mut command: Command, folders: &[&Path], line: &str) -> Command {
     let own = Path::new(LAUNCH).parent().unwrap();

@@ -13,10 +13,17 @@ use launch_fixtures::{Outcome, Running, program, wait_until};
 use serde_json::json;
 
 use crate::LAUNCH;
+use crate::manual::Page;
 use crate::site::words;
 
 const MANUAL: &str = include_str!("../../../docs/reference/kubernetes.md");
 const IMAGE: &str = "--image localhost/job:1";
+
+/// The arguments of the guide's commands, for the test image and for nodes that have no GPU.
+fn guide() -> [String; 5] {
+    let steps = Page::read("docs/guides/kubernetes.md").steps();
+    steps.map(|step| step.arguments().replace("--image IMAGE --gpus 8", IMAGE))
+}
 
 /// A cluster whose user has only the manual's rights, in the namespace `ml`.
 struct Pods {

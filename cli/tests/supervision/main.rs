@@ -16,6 +16,7 @@ mod jobs;
 mod joining;
 mod kubernetes;
 mod limits;
+mod manual;
 mod no_mpi;
 mod output;
 mod port;

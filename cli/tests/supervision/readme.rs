@@ -6,11 +6,8 @@ use launch_fixtures::testbed::Backend;
 use launch_fixtures::{program, run, wait_until};
 
 use crate::LAUNCH;
+use crate::manual::root;
 use crate::site::Site;
-
-fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
-}
 
 /// What follows `start` in each line of the README that has it first.
 fn commands(start: &str) -> Vec<String> {

@@ -5,7 +5,7 @@ use std::fs;
 use launch_fixtures::testbed::Python;
 use launch_fixtures::{Running, Signal, all_reduced, program, run};
 
-use super::{IMAGE, Pods};
+use super::{Pods, guide};
 
 #[test]
 #[ignore = "needs root and the test cluster"]
@@ -21,9 +21,10 @@ fn pytorch_runs_warm_across_two_nodes_with_nothing_of_ours_in_the_pods() {
         sys.stdin.readline()\n";
     fs::write(project.join("train.py"), script + checks).unwrap();
 
+    fs::copy(pods.cluster.shared().join("torch.yaml"), project.join("pod.yaml")).unwrap();
+    let [_, run_a_job, ..] = guide();
     let mut launch = pods.bare(&format!(
-        "--launcher kubernetes --num-nodes 2 --launcher-args '{IMAGE} --template ../torch.yaml' \
-         --nproc-per-node 2 --sync --warm -v --name job --prefix '' --stdin all --python {} train.py",
+        "--nproc-per-node 2 --warm -v --name job --prefix '' --stdin all --python {} {run_a_job}",
         Python::Torch.path().display()
     ));
     let mut job = Running::start(launch.current_dir(&project).env("MY_TOKEN", "a secret"));
@@ -80,8 +81,8 @@ fn a_job_that_cannot_start_says_why() {
     pods.advertise_gpus("node0 node1", 8);
     pods.finish(job).success();
 
-    let arguments = format!("--launcher kubernetes --launcher-args '{IMAGE} --template pod.yaml'");
-    let outcome = pods.run(&mut pods.bare(&format!("check {arguments} -N 2"))).success();
+    let [check, ..] = guide();
+    let outcome = pods.run(&mut pods.bare(&check)).success();
     assert!(outcome.stdout.contains("2 hosts checked: 0 errors"), "{outcome}");
 
     pods.admin(

@@ -5,7 +5,7 @@ use std::fs;
 use launch_fixtures::{Running, run, wait_until, write};
 use serde_json::{Value, json};
 
-use super::{IMAGE, Pods};
+use super::{IMAGE, Pods, guide};
 
 /// It prints the code and the variable that were submitted, and saves on SIGTERM.
 const SCRIPT: &str = "#!/bin/sh\n\
@@ -42,14 +42,17 @@ fn a_job_outlives_its_caller_and_a_deleted_pod_and_stop_leaves_nothing() {
     write(project.join("train"), SCRIPT);
     // This takes two Secrets.
     write(project.join("data"), vec![0; 1_500_000]);
-    let mut submit = pods.submitting("--name ft --max-restarts 1 --sync ./train");
+    fs::copy(pods.cluster.shared().join("launch.yaml"), project.join("pod.yaml")).unwrap();
+    let [.., submit, follow, stop] = guide();
+    // The image has no Python.
+    let mut submit = pods.bare(&submit.replace("train.py", "./train"));
     let id = run(submit.current_dir(&project).env("MY_TOKEN", "a secret")).success().stdout;
     let id = id.trim();
     assert_eq!(pods.cluster.processes("login"), []);
     fs::remove_dir_all(project).unwrap();
     pods.use_namespace("default");
 
-    let mut logs = Running::start(&mut pods.bare("logs -f ft"));
+    let mut logs = Running::start(&mut pods.bare(&follow));
     let line = |attempt| format!("attempt {attempt} of {id} has 1500000 bytes and a secret");
     logs.wait_for_count(&line(0), 2);
     assert!(!pods.admin("-n ml get jobs,pods,services -o yaml").contains("a secret"));
@@ -59,7 +62,7 @@ fn a_job_outlives_its_caller_and_a_deleted_pod_and_stop_leaves_nothing() {
     assert_eq!(status["attempts"][0]["outcome"], "host_lost", "{status}");
     assert_eq!(status["ranks"][1]["host"], format!("ft-{id}-1"), "{status}");
 
-    run(&mut pods.bare("stop ft")).success();
+    run(&mut pods.bare(&stop)).success();
     pods.assert_nothing_is_left();
     logs.finish().success().says("stopped by launch stop");
     let status = pods.status("ft");

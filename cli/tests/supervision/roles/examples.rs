@@ -8,20 +8,24 @@ use launch_fixtures::testbed::{Backend, Python};
 use launch_fixtures::{Running, run, wait_until};
 use rustix::process::Signal;
 
+use crate::manual::Page;
 use crate::site::{Site, report};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/roles");
 
-/// Runs `test` with `launch` in a copy of an example: on ssh, and then on Slurm.
+fn guide() -> Page {
+    Page::read("docs/guides/rl-and-ray.md")
+}
+
+/// Runs `test` with the guide's commands in a copy of an example: on ssh, and then on Slurm.
 fn on_ssh_and_slurm(example: &str, test: impl Fn(&Site, &mut Command)) {
-    let mut site = Site::up(Backend::Slurm, 2);
+    let site = Site::up(Backend::Slurm, 2);
     for file in fs::read_dir(Path::new(EXAMPLES).join(example)).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), site.path(file.file_name().to_str().unwrap())).unwrap();
     }
-    for (backend, hosts) in [(Backend::Ssh, "--hosts node[0-1]"), (Backend::Slurm, "--num-nodes 2")]
-    {
-        site = site.through(backend);
-        let mut launch = site.launch(hosts);
+    let [on_ssh, on_slurm, _] = guide().steps();
+    for step in [on_ssh, on_slurm] {
+        let mut launch = site.bare(step.arguments());
         test(&site, launch.env("PATH", site.cluster().path_with([Python::Roles.bin()])));
         site.assert_idle();
     }
@@ -40,10 +44,7 @@ fn each_is_short_and_has_no_sleep() {
 fn a_pytorch_trainer_on_two_hosts_learns_from_a_server() {
     on_ssh_and_slurm("server", |_, launch| {
         let outcome = run(launch).success().says("board runs on node0, at ");
-        assert!(
-            outcome.stdout.contains("[node0:trainer:0] 3 ranks have learnt y = 3.0 x + 1.0"),
-            "{outcome}"
-        );
+        assert!(outcome.stdout.contains(guide().blocks::<2>("text")[0]), "{outcome}");
         assert!(!outcome.stderr.contains("going on without"), "{outcome}");
     });
 }
@@ -51,12 +52,13 @@ fn a_pytorch_trainer_on_two_hosts_learns_from_a_server() {
 #[test]
 #[ignore = "needs root and the test cluster"]
 fn a_ray_driver_uses_every_node_and_nothing_of_ray_is_left() {
-    on_ssh_and_slurm("ray", |_, launch| {
-        let outcome = run(launch.env("RAY_AUTH_TOKEN", "0123456789abcdef")).success();
-        assert!(
-            outcome.stdout.contains("[node0:driver:0] tasks have run on node0 node1\n"),
-            "{outcome}"
-        );
+    on_ssh_and_slurm("ray", |site, launch| {
+        let [.., export] = guide().steps::<3>();
+        let script = format!("{}; printenv RAY_AUTH_TOKEN", export.command);
+        let token = run(site.command("sh").args(["-c", &script])).success().stdout;
+        assert_eq!(token.trim().len(), 64);
+        let outcome = run(launch.env("RAY_AUTH_TOKEN", token.trim())).success();
+        assert!(outcome.stdout.contains(guide().blocks::<2>("text")[1]), "{outcome}");
     });
 }
 
