@@ -43,6 +43,29 @@ fn pytorch_runs_warm_across_two_nodes_with_nothing_of_ours_in_the_pods() {
     let outcome = pods.finish(job).success().says("imported once for all ranks: torch");
     assert_eq!(outcome.sorted_lines(), all_reduced(4));
     pods.wait_until_idle();
+
+    a_role_reaches_another_in_its_own_pod(&pods);
+}
+
+/// Part of the test above, since a cluster takes longer to boot than this takes to run.
+fn a_role_reaches_another_in_its_own_pod(pods: &Pods) {
+    let roles = r#"
+        [role.server]
+        command = "httpd -f -p ${port}"
+        num-nodes = 1
+        service = true
+        ready = "port"
+
+        [role.client]
+        command = "wget -q -O - http://${server.addr}:${server.port}/answer"
+        num-nodes = 1
+        after = ["server"]
+    "#;
+    fs::write(pods.cluster.shared().join("launch.toml"), roles).unwrap();
+    fs::write(pods.cluster.shared().join("answer"), "42\n").unwrap();
+    let outcome = pods.run(&mut pods.launch("--show client --prefix '{rank} '")).success();
+    assert_eq!(outcome.stdout, "client:0 42\n");
+    pods.wait_until_idle();
 }
 
 #[test]
