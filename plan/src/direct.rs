@@ -1,13 +1,12 @@
 //! A job whose ranks the backend starts itself, with no agents.
 
 use std::ffi::OsString;
-use std::hash::{BuildHasher, RandomState};
 
 use launch_frameworks::torch::Torch;
 use launch_runner_core::env::{Edit, Environment};
 use launch_runner_core::options::is_variable_name;
 use launch_runner_core::supervision::Stdin;
-use launch_runner_core::{Error, Job};
+use launch_runner_core::{Error, Job, random};
 
 use crate::spec::JobSpec;
 use crate::{Bind, Caller, Request, Slots};
@@ -68,7 +67,7 @@ pub(crate) fn fill(job: &mut Job, spec: &JobSpec, caller: &Caller, dry_run: bool
     job.cwd = Some(caller.path(&spec.command.cwd));
     job.master_addr.clone_from(&spec.master_addr);
     job.master_port = spec.master_port;
-    let id = job.id.get_or_insert_with(|| format!("{:08x}", RandomState::new().hash_one(()) >> 32));
+    let id = job.id.get_or_insert_with(random::job_id);
 
     // There is no agent to expand an env file's variables on each host, so the caller's values are
     // used.

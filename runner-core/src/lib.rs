@@ -42,6 +42,8 @@ pub mod options;
 pub mod plugin;
 pub mod probe;
 pub mod process;
+#[doc(hidden)] // For the crates of `launch` alone.
+pub mod random;
 pub mod rank;
 pub mod redundant;
 pub mod role;

@@ -2,13 +2,12 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
-use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
 use crate::env::Edit;
 use crate::rank::{Place, VARIABLES};
 use crate::shell::{AGENT_SCRIPT, SH, fits, quote};
-use crate::{Error, Job, Placement};
+use crate::{Error, Job, Placement, random};
 
 /// Builds the text for `sh -c` that starts a job's processes.
 ///
@@ -46,14 +45,15 @@ pub(crate) struct SharedValues {
 
 impl SharedValues {
     pub fn of(job: &Job) -> Self {
-        let random = || RandomState::new().hash_one(0);
         let port = job.master_port.filter(|&port| port != 0);
         Self {
             master_addr: (job.master_addr.clone())
                 .or_else(|| job.hosts().first().map(|host| host.name.clone())),
             // Below the ports that the kernel hands to outgoing connections.
-            master_port: port.map_or_else(|| 20_000 + random() % 12_000, u64::from).to_string(),
-            id: job.id.clone().unwrap_or_else(|| format!("{:08x}", random() >> 32)),
+            master_port: port
+                .map_or_else(|| 20_000 + random::number() % 12_000, u64::from)
+                .to_string(),
+            id: job.id.clone().unwrap_or_else(random::job_id),
         }
     }
 }

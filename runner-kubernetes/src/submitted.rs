@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io::Read;
 use std::time::{Duration, Instant};
 
 use launch_runner_core::submit::{JobPhase, JobState, SchedulerJob, Submission, SubmissionPlan};
@@ -67,8 +66,8 @@ pub(crate) fn submit(
 
 fn new_token() -> Result<String, Error> {
     let mut bytes = [0; 32];
-    let read = std::fs::File::open("/dev/urandom").and_then(|mut it| it.read_exact(&mut bytes));
-    read.map_err(|error| Error::cluster(format!("cannot make a token: {error}")))?;
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::cluster(format!("cannot make a token: {error}")))?;
     Ok(base64(&bytes))
 }
 

@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 
 use launch_runner_core::submit::SchedulerJob;
 use launch_runner_core::supervision::Supervision;
-use launch_runner_core::{Error, Runner};
+use launch_runner_core::{Error, Runner, random};
 
 use super::scheduled::{SCHEDULER, Scheduled};
 use super::{MESSAGES, RECORD, Record, Store, marks};
 use crate::head::SyncFolder;
-use crate::os::{self, OrLog, executable};
+use crate::os::{OrLog, executable};
 use crate::output::logs::{Logs, write_json};
 
 pub(super) const FOLDER: &str = "submission";
@@ -59,7 +59,7 @@ pub struct Draft {
 impl Store {
     /// A random id for a new job.
     pub fn new_id() -> String {
-        format!("{:08x}", os::random() >> 32)
+        random::job_id()
     }
 
     /// The places of the files of the job `id`.

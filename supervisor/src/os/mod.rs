@@ -32,6 +32,8 @@ use std::sync::{Arc, OnceLock};
 use launch_runner_core::env::Environment;
 use rustix::process::{Resource, Rlimit};
 
+pub use launch_runner_core::random::number as random;
+
 pub use self::diagnostics::OrLog;
 
 /// The number of that system call, for a process that has no C header to look it up in.
@@ -248,12 +250,6 @@ pub fn hostname() -> String {
 pub fn platform() -> String {
     let name = rustix::system::uname();
     format!("{} {}", name.sysname().to_string_lossy(), name.machine().to_string_lossy())
-}
-
-/// A number that differs from call to call. Not for secrets.
-pub fn random() -> u64 {
-    use std::hash::{BuildHasher, RandomState};
-    RandomState::new().hash_one(own_pid())
 }
 
 /// Milliseconds since 1970.
