@@ -4,7 +4,7 @@ use launch_runner_core::Error;
 use launch_runner_core::role::OnFailure;
 use launch_runner_core::supervision::Stdin;
 
-use crate::roles::Role;
+use crate::roles::{Field, Part, Role};
 use crate::site::Site;
 use crate::spec::JobSpec;
 use crate::{Caller, Request, Slots, direct, nested, warm};
@@ -48,7 +48,34 @@ pub(crate) fn adapt(request: &mut Request) -> Result<(), Error> {
         let warning = format!("{location}: role {name} will not restart, since max-restarts is 0");
         request.warnings.push(warning);
     }
+    request.warnings.extend(request.roles.iter().flat_map(|it| doubtful_ports(it, &request.roles)));
     Ok(())
+}
+
+/// Warns of each other role whose port `role` is given, if that port is probably not what was meant.
+fn doubtful_ports(role: &Role, roles: &[Role]) -> Vec<String> {
+    let uses = |other, field| {
+        role.parts()
+            .any(|part| matches!(*part, Part::OfRole(it, its) if (it, its) == (other, field)))
+    };
+    let doubt = |(index, other): (usize, &Role)| {
+        let (name, uses_port) = (&other.name, uses(index, Field::Port));
+        let has_exited = !other.is_service && role.after.contains(&index);
+        if has_exited && (uses_port || uses(index, Field::Endpoints)) {
+            return Some(format!(
+                "is given the port of {name}, but starts only when {name} has exited\n\
+                 hint: if {name} is a server, give it `service = true`"
+            ));
+        }
+        (uses_port && other.size.replicas() > 1 && other.name != role.name).then(|| {
+            format!(
+                "is given only the first replica's port by ${{{name}.port}}\n\
+                 hint: ${{{name}.endpoints}} lists every replica"
+            )
+        })
+    };
+    let doubts = roles.iter().enumerate().filter_map(doubt);
+    doubts.map(|doubt| format!("{}: role {} {doubt}", role.location, role.name)).collect()
 }
 
 fn check_shown_roles(request: &Request) -> Result<(), Error> {

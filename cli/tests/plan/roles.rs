@@ -116,3 +116,17 @@ fn what_cannot_work_is_refused_before_anything_starts() {
 fn a_program_on_the_command_line_runs_in_place_of_the_roles() {
     assert_eq!(workdir(FILE).plan("--hosts n0:2 true").values("ROLE_NAME"), "- -");
 }
+
+#[test]
+fn a_port_that_is_probably_not_the_one_meant_gets_a_warning() {
+    let warnings = |file: &str| workdir(file).launch("--dry-run").success().stderr;
+    assert_eq!(warnings(FILE), "");
+    let exits = warnings(&FILE.replace("service = true\nready = \"http:/health\"\n", "\n\n"));
+    let expected = "launch.toml:10: role trainer is given the port of server, but starts only when";
+    assert!(exits.contains(expected), "{exits}");
+
+    let two_servers = FILE.replace("service = true", "service = true\nreplicas = 2");
+    assert!(warnings(&two_servers).contains("hint: ${server.endpoints} lists every replica"));
+    let endpoints = two_servers.replace("${server.addr}:${server.port}", "${server.endpoints}");
+    assert_eq!(warnings(&endpoints), "");
+}

@@ -41,13 +41,17 @@ pub struct ReplicaFailure {
 impl ReplicaFailure {
     /// What has happened and what follows from it, in one line.
     pub fn headline(&self) -> String {
-        let cause = match (&self.error, &self.culprit) {
-            (Some(error), _) => error.message.lines().next().unwrap_or_default().to_owned(),
-            (None, culprit) => culprit.iter().map(Exit::to_string).collect(),
-        };
+        let cause = self.cause();
         match self.restarts {
             true => format!("restarting {} alone: {cause}", self.replica),
             false => format!("going on without {}: {cause}", self.replica),
+        }
+    }
+
+    pub(super) fn cause(&self) -> String {
+        match (&self.error, &self.culprit) {
+            (Some(error), _) => error.message.lines().next().unwrap_or_default().to_owned(),
+            (None, culprit) => culprit.iter().map(Exit::to_string).collect(),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use launch_runner_core::hostlist::fold;
 
 use super::units::goodput;
-use super::{Attempt, Exit, Outcome, Reason, Report, replicas, traceback};
+use super::{Attempt, Exit, Outcome, Reason, ReplicaFailure, Report, replicas, traceback};
 use crate::os::signal;
 
 /// How the `problem` of a process begins when the kernel has confirmed a kill for memory.
@@ -20,7 +20,7 @@ pub const UNDECIDED: &str = "the evidence does not decide";
 const GROUPS_SHOWN: usize = 8;
 /// Attempts that ended alike share a line when there are this many in a row.
 const FEWEST_FOLDED: usize = 3;
-/// Only the last so many lines about attempts are shown.
+/// Only the last so many lines about attempts or replicas are shown.
 const HISTORY_SHOWN: usize = 20;
 
 impl Report {
@@ -33,10 +33,12 @@ impl Report {
         }
         let went_well =
             matches!(last.outcome, Outcome::Succeeded | Outcome::Finished | Outcome::OutputClosed);
-        if earlier.is_empty() && went_well && last.survivors.is_empty() && last.killed.is_empty() {
+        let had_no_failure = earlier.is_empty() && last.replica_failures.is_empty();
+        if had_no_failure && went_well && last.survivors.is_empty() && last.killed.is_empty() {
             return self.time().and_then(goodput).unwrap_or_default();
         }
         let mut lines = vec![last.to_string()];
+        lines.extend(earlier_failures(&last.replica_failures));
         if !earlier.is_empty() {
             // A job that is stopped between two attempts has a last entry only for its exit code.
             let has_not_run = last.outcome == Outcome::Cancelled && last.ranks == 0;
@@ -82,6 +84,20 @@ fn history(attempts: &[Attempt]) -> Vec<String> {
     let mut lines: Vec<_> = attempts.chunk_by(are_alike).flat_map(describe).collect();
     if lines.len() > HISTORY_SHOWN {
         lines.splice(..lines.len() - HISTORY_SHOWN, ["(--json lists every attempt)".to_owned()]);
+    }
+    lines
+}
+
+/// The failures that an attempt has outlived. Those in a row with the same cause share a line.
+fn earlier_failures(failures: &[ReplicaFailure]) -> Vec<String> {
+    let causes: Vec<_> = failures.iter().map(ReplicaFailure::cause).collect();
+    let describe = |run: &[String]| match run {
+        [cause, _, ..] => format!("earlier, {} times: {cause}", run.len()),
+        _ => format!("earlier: {}", run.concat()),
+    };
+    let mut lines: Vec<_> = causes.chunk_by(String::eq).map(describe).collect();
+    if lines.len() > HISTORY_SHOWN {
+        lines.splice(..lines.len() - HISTORY_SHOWN, ["(--json lists more failures)".to_owned()]);
     }
     lines
 }

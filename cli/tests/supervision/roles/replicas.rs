@@ -39,7 +39,8 @@ fn a_replica_restarts_alone_once_all_that_it_started_has_ended() {
         let attempts = &report(&outcome)["attempts"];
         assert_eq!(attempts.as_array().unwrap().len(), 1);
         assert_eq!(attempts[0]["replica_failures"][1]["culprit"]["code"], 7);
-        outcome.says("restarting worker.1 alone: rank 1 of worker.1 on localhost exited with code 7\n    broken");
+        outcome.says("restarting worker.1 alone: rank 1 of worker.1 on localhost exited with code 7\n    broken")
+            .says("done its work\nearlier, 2 times: rank 1 of worker.1 on localhost exited with code 7");
     }
 }
 
@@ -50,6 +51,7 @@ fn a_replica_that_may_not_restart_ends_the_job() {
         let outcome =
             run_roles(&Site::here(), &format!("{options} --env CRASHES=9"), CRASHING).exits(7);
         assert_eq!(outcome.stderr.matches("alone").count(), restarts, "{outcome}");
+        assert_eq!(outcome.stderr.matches("\nearlier: rank 1").count(), restarts, "{outcome}");
         outcome
             .says("error: rank 1 of worker.1 on localhost exited with code 7")
             .says("ranks 0-1 of worker.0, rank 0 of worker.1 stopped");
