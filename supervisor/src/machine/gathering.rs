@@ -15,7 +15,7 @@ use super::{Supply, Time, World, choice};
 use crate::model::{Attempt, Event, HostId, text};
 
 /// A wait that is known to take longer than this is explained.
-const NOTICEABLE_WAIT: Duration = Duration::from_secs(2);
+pub const NOTICEABLE_WAIT: Duration = Duration::from_secs(2);
 const FIRST_PROGRESS: Duration = Duration::from_secs(1);
 
 pub struct Gathering {

@@ -81,11 +81,8 @@ fn history(attempts: &[Attempt]) -> Vec<String> {
         }
         _ => run.iter().map(|it| format!("attempt {}: {}", it.number, it.headline())).collect(),
     };
-    let mut lines: Vec<_> = attempts.chunk_by(are_alike).flat_map(describe).collect();
-    if lines.len() > HISTORY_SHOWN {
-        lines.splice(..lines.len() - HISTORY_SHOWN, ["(--json lists every attempt)".to_owned()]);
-    }
-    lines
+    let lines = attempts.chunk_by(are_alike).flat_map(describe).collect();
+    last_lines(lines, "(--json lists every attempt)")
 }
 
 /// The failures that an attempt has outlived. Those in a row with the same cause share a line.
@@ -95,9 +92,14 @@ fn earlier_failures(failures: &[ReplicaFailure]) -> Vec<String> {
         [cause, _, ..] => format!("earlier, {} times: {cause}", run.len()),
         _ => format!("earlier: {}", run.concat()),
     };
-    let mut lines: Vec<_> = causes.chunk_by(String::eq).map(describe).collect();
+    let lines = causes.chunk_by(String::eq).map(describe).collect();
+    last_lines(lines, "(--json lists more failures)")
+}
+
+/// Puts `note` in place of the oldest lines, if there are too many.
+fn last_lines(mut lines: Vec<String>, note: &str) -> Vec<String> {
     if lines.len() > HISTORY_SHOWN {
-        lines.splice(..lines.len() - HISTORY_SHOWN, ["(--json lists more failures)".to_owned()]);
+        lines.splice(..lines.len() - HISTORY_SHOWN, [note.to_owned()]);
     }
     lines
 }

@@ -4,13 +4,13 @@
 //! gone, or has been [replaced](super::vacancies).
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use launch_runner_core::Error;
 use launch_runner_core::role::OnFailure;
 
 use super::stages::State;
 use super::{Pending, Run, WAIT_FOR_CAUSE};
+use crate::machine::gathering::NOTICEABLE_WAIT;
 use crate::machine::recovery::Backoff;
 use crate::machine::{Command, Time, World};
 use crate::model::{AgentId, Event, Exit, HostId, Outcome, ReplicaFailure, text};
@@ -18,8 +18,6 @@ use crate::protocol::{ProcessExit, StopReason, StopResult, ToAgent};
 
 /// An attempt's report keeps only the last so many failures of its replicas.
 const FAILURES_KEPT: usize = 100;
-/// A wait that is longer than this is explained.
-const NOTICEABLE_WAIT: Duration = Duration::from_secs(2);
 
 /// What is known about the failures of one replica.
 #[derive(Default)]
