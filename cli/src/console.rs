@@ -2,10 +2,16 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anstream::ColorChoice;
 use anstyle::{AnsiColor, Style};
 use launch_runner_core::{Error, escape};
+use launch_supervisor::jobs;
+
+/// The folder of the job whose head this process is.
+static JOB_FOLDER: OnceLock<PathBuf> = OnceLock::new();
 
 /// Writes to stdout through a large buffer. A reader that has gone away is no error.
 pub fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
@@ -45,6 +51,11 @@ pub fn stdout_takes_color() -> bool {
     anstream::AutoStream::choice(&io::stdout()) != ColorChoice::Never
 }
 
+/// From here on, a message that goes to this job's folder has its time noted, for `launch logs`.
+pub fn date_messages_in(folder: &Path) {
+    JOB_FOLDER.get_or_init(|| folder.to_owned());
+}
+
 /// Prints an error and its hint.
 pub fn error(error: &Error) {
     print_labelled(AnsiColor::Red, "error", &error.message);
@@ -67,6 +78,10 @@ fn print_labelled(color: AnsiColor, label: &str, message: impl Display) {
     let style = Style::new().fg_color(Some(color.into())).bold();
     let message = escape::text(&message.to_string());
     let line = format!("{style}{label}:{style:#} {message}\n");
+    // The time comes first, so that a reader never finds a message without it.
+    if let Some(folder) = JOB_FOLDER.get() {
+        ignore_stderr_error(jobs::note_message_time(folder));
+    }
     ignore_stderr_error(anstream::stderr().write_all(line.as_bytes()));
 }
 

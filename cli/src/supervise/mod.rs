@@ -111,6 +111,7 @@ fn run(
         call.results = store(caller)?.results_file(supervisor.id());
     }
     if let Ok(entry) = &entry {
+        console::date_messages_in(entry.folder());
         supervisor = supervisor.subscribe(entry.subscriber());
         if !is_in_allocation {
             supervisor = supervisor.exit_code_file(entry.exit_code_file());

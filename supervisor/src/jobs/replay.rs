@@ -13,6 +13,7 @@ use launch_runner_core::supervision::Supervision;
 use launch_runner_core::{Error, escape};
 
 use super::heartbeat::Watch;
+use super::messages::Messages;
 use super::stamps::{self, Stamper, Times};
 use super::tail::{self, Tail};
 use super::{MESSAGES, POLL_INTERVAL, Record};
@@ -46,6 +47,7 @@ struct Replay<'a> {
     tail: Tail,
     times: Times,
     stamper: Stamper,
+    messages: Messages,
     /// The latest attempt that has had output shown.
     attempt: Option<u32>,
     is_alone: bool,
@@ -58,8 +60,8 @@ struct Replay<'a> {
 }
 
 impl Record {
-    /// Prints the job's output, with the ranks, labels and colour of `settings`, and then what
-    /// its head has printed.
+    /// Prints the job's output, with the ranks, labels and colour of `settings`, and what its
+    /// head has printed in between.
     pub fn replay(&self, settings: &Supervision, selection: &Selection) -> Result<(), Error> {
         if let Some(job) = self.remote_job() {
             return self.replay_remotely(job, settings, selection);
@@ -70,8 +72,9 @@ impl Record {
             settings,
             selection,
             tail: Tail::default(),
-            times: Times::new(folder),
+            times: Times::new(folder.join(TIMES)),
             stamper: Stamper::default(),
+            messages: Messages::new(&self.folder, selection.timestamps),
             attempt: None,
             is_alone: self.ranks == 1,
             screen: Screen::standard(),
@@ -85,24 +88,24 @@ impl Record {
             replay.tail = tail;
         }
         replay.screen.erase_bars_on_signals();
-        let (mut watch, mut messages_offset) = (Watch::new(self.clone()), 0);
+        let mut watch = Watch::new(self.clone());
         loop {
             let goes_on = selection.follow && watch.goes_on();
             replay.is_alone = watch.record.ranks == 1 || replay.is_alone && watch.record.ranks == 0;
+            if selection.attempt.is_none() {
+                replay.messages.read();
+            }
             replay.show_new_pieces(goes_on && watch.record.heartbeat.is_some());
             if replay.screen.take_failure().is_some() {
                 return Ok(());
             }
             replay.screen.show_what_is_due(Instant::now());
-            let unread = read_at(&self.folder.join(MESSAGES), messages_offset, LONGEST_PIECE);
-            let unread = unread.ok().filter(|_| selection.attempt.is_none()).unwrap_or_default();
-            messages_offset += unread.len() as u64;
+            let unread = replay.messages.take_all();
             if !goes_on {
                 replay.screen.finish_bars();
             }
             if !unread.is_empty() || !goes_on {
-                replay.screen.end_open_line();
-                io::stderr().write_all(&unread).or_log("write to stderr");
+                replay.show_messages(&unread);
             }
             if !goes_on {
                 if let Some(report) =
@@ -189,8 +192,12 @@ impl Replay<'_> {
 
     fn show(&mut self, mut chunk: Chunk) {
         let is_new_attempt = self.attempt < Some(chunk.source.attempt);
-        let needs_time = is_new_attempt || self.selection.timestamps;
+        let needs_time = is_new_attempt || self.selection.timestamps || self.messages.has_unread();
         let time = needs_time.then(|| self.times.at(self.index_offset)).flatten();
+        let earlier = time.map(|time| self.messages.take_before(time)).unwrap_or_default();
+        if !earlier.is_empty() {
+            self.show_messages(&earlier);
+        }
         if is_new_attempt {
             self.attempt = Some(chunk.source.attempt);
             if let Some(time) = time {
@@ -201,6 +208,11 @@ impl Replay<'_> {
             chunk = self.stamper.stamp(chunk, time);
         }
         self.screen.add(chunk);
+    }
+
+    fn show_messages(&mut self, messages: &[u8]) {
+        self.screen.end_open_line();
+        io::stderr().write_all(messages).or_log("write to stderr");
     }
 
     /// Says on stderr that the output of `attempt` follows, unless the job has had no other.

@@ -3,39 +3,43 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::replay::open_at;
 use crate::model::Stream;
-use crate::output::logs::TIMES;
 use crate::output::{Chunk, OutputSource};
 
 /// The end of the year 9999, after which a time has no form in RFC 3339.
 const LATEST_MS: i64 = 253_402_300_799_999;
 
-/// Reads a folder's file of times, from its start to its end.
+/// Reads a file of times, from its start to its end. Each holds from an offset in another file on.
 pub struct Times {
     path: PathBuf,
     reader: Option<BufReader<File>>,
     /// How much of the file has been read.
     offset: u64,
-    current: Option<i64>,
-    /// A time that has been read, and the offset in the index from which it holds.
+    current: Option<(u64, i64)>,
+    /// An offset and its time that have been read, and that lie ahead.
     next: Option<(u64, i64)>,
 }
 
 impl Times {
-    pub fn new(folder: &Path) -> Self {
-        Self { path: folder.join(TIMES), reader: None, offset: 0, current: None, next: None }
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, reader: None, offset: 0, current: None, next: None }
     }
 
-    /// The time of the line at this offset of the index. The offsets must not go down.
-    pub fn at(&mut self, index_offset: u64) -> Option<i64> {
+    /// The time that holds at `offset`. The offsets must not go down.
+    pub fn at(&mut self, offset: u64) -> Option<i64> {
+        self.latest(offset).map(|(_, time)| time)
+    }
+
+    /// As [`at`](Self::at), with the offset from which that time holds.
+    pub fn latest(&mut self, offset: u64) -> Option<(u64, i64)> {
         loop {
             match self.next.take().or_else(|| self.read()) {
-                Some((from, time)) if from <= index_offset => self.current = Some(time),
+                Some(entry) if entry.0 <= offset => self.current = Some(entry),
                 later => {
                     self.next = later;
                     return self.current;
@@ -104,8 +108,8 @@ mod tests {
     #[test]
     fn a_time_holds_until_the_next_and_damaged_lines_are_skipped() {
         let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join(TIMES);
-        let mut times = Times::new(folder.path());
+        let path = folder.path().join("times");
+        let mut times = Times::new(path.clone());
         assert_eq!(times.at(0), None);
         std::fs::write(&path, "0 5\n\u{0}\u{0}\n40 99999999999999999\n80 7\n120 ").unwrap();
         assert_eq!([0, 40, 80, 120].map(|offset| times.at(offset).unwrap()), [5, 5, 7, 7]);

@@ -32,6 +32,19 @@ fn attempts_are_marked_on_stderr_and_can_be_chosen() {
 }
 
 #[test]
+fn the_heads_messages_stand_between_the_attempts_and_are_dated() {
+    let site = Site::here();
+    let script = "mkdir failed 2>/dev/null && { echo a; exit 7; }; echo b";
+    site.run("--name it --detach --max-restarts 1 --restart-backoff 0.1", script).success();
+    logs(&site, "-f").success();
+    let mut shell = site.command("sh");
+    let merged = run(shell.args(["-c", r#""$0" logs -t it 2>&1"#, crate::LAUNCH])).stdout;
+    let place = |text: &str| merged.find(text).unwrap_or_else(|| panic!("no {text}: {merged}"));
+    assert!(["Z a\n", "Z launch: restarting: ", "Z b\n"].map(place).is_sorted(), "{merged}");
+    assert!(logs(&site, "").stderr.contains("\nlaunch: restarting: "));
+}
+
+#[test]
 fn a_tail_is_of_what_is_chosen() {
     let site = restarted();
     for (options, expected) in [
