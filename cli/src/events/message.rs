@@ -5,7 +5,7 @@ use launch_supervisor::jobs::AttemptStatus;
 use launch_supervisor::{Attempt, Event, Outcome, Report};
 use serde::Serialize;
 
-use crate::status::now_ms;
+use launch_supervisor::jobs::wall_clock_ms;
 
 /// The version of the format. Adding a field does not change it.
 const VERSION: u32 = 1;
@@ -40,7 +40,7 @@ impl Message {
             version: VERSION,
             event,
             sequence: 0,
-            time_ms: now_ms(),
+            time_ms: wall_clock_ms(),
             id: None,
             name: None,
             exit_code: None,

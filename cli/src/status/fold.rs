@@ -27,6 +27,7 @@ pub enum Oddity {
     Large,
     IdleGpu,
     Waiting,
+    Restarted(u32),
     Finished,
 }
 
@@ -112,12 +113,18 @@ pub fn fold(ranks: &[RankStatus], rows: usize) -> Vec<Group<'_>> {
 }
 
 fn oddities(rank: &RankStatus, usual: &Median) -> Vec<Oddity> {
-    match rank.exit_code {
-        Some(0) => return vec![Oddity::Finished],
-        Some(code) => return vec![Oddity::Failed(code)],
-        None if rank.waiting => return vec![Oddity::Waiting],
-        None => {}
-    }
+    let mut oddities = match rank.exit_code {
+        Some(0) => vec![Oddity::Finished],
+        Some(code) => vec![Oddity::Failed(code)],
+        None if rank.waiting => vec![Oddity::Waiting],
+        None => measured_oddities(rank, usual),
+    };
+    oddities
+        .extend((rank.replica_restarts > 0).then_some(Oddity::Restarted(rank.replica_restarts)));
+    oddities
+}
+
+fn measured_oddities(rank: &RankStatus, usual: &Median) -> Vec<Oddity> {
     let own = Median::of(&[rank]);
     let exceeds = |one: Option<f64>, other: Option<f64>, factor: f64, margin: f64| {
         one.zip(other).is_some_and(|(one, other)| one > other * factor && one > other + margin)

@@ -7,11 +7,9 @@ mod text;
 mod units;
 mod watch;
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use launch_plan::Caller;
 use launch_runner_core::Error;
-use launch_supervisor::jobs::Status;
+use launch_supervisor::jobs::{Status, wall_clock_ms};
 
 use self::text::Space;
 use crate::console;
@@ -52,7 +50,7 @@ fn json(status: &Status) -> String {
 /// The status as text that may scroll.
 fn page(status: &Status) -> String {
     let columns = terminal().map_or(Space::WIDE, |(columns, _)| columns);
-    text::lines(status, now_ms(), Space { columns, rows: None }).join("\n") + "\n"
+    text::lines(status, wall_clock_ms(), Space { columns, rows: None }).join("\n") + "\n"
 }
 
 /// The columns and rows of stdout, if that is a terminal.
@@ -60,10 +58,4 @@ fn terminal() -> Option<(usize, usize)> {
     let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok()?;
     let or = |given: u16, usual| if given == 0 { usual } else { usize::from(given) };
     Some((or(size.ws_col, 80), or(size.ws_row, 24)))
-}
-
-/// The time, in milliseconds since 1970.
-pub fn now_ms() -> i64 {
-    let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    since.as_millis().try_into().unwrap_or(i64::MAX)
 }

@@ -40,14 +40,7 @@ pub fn lines(ranks: &[RankStatus], rows: usize, width: usize) -> Vec<String> {
 /// `0-4,6`, or `0-4,… (4090)`.
 fn list(group: &Group) -> String {
     // In a job of roles they count within each replica.
-    let ranks =
-        BTreeSet::from_iter(group.ranks.iter().map(|it| it.replica_rank.unwrap_or(it.rank)));
-    let ranks = Vec::from_iter(ranks);
-    let runs = ranks.chunk_by(|one, next| one.checked_add(1) == Some(*next)).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run.iter().map(u32::to_string).collect(),
-    });
-    let list = runs.take(LONGEST_LIST).collect::<Vec<_>>().join(",");
+    let list = units::ranges(group.ranks.iter().map(|it| it.replica_rank.unwrap_or(it.rank)));
     if list.len() <= LONGEST_LIST {
         return list;
     }
@@ -83,7 +76,11 @@ fn note(group: &Group) -> String {
         Oddity::Growing => "growing".into(),
         Oddity::Large => "large".into(),
         Oddity::IdleGpu => "idle GPU".into(),
-        Oddity::Waiting => "waiting".into(),
+        Oddity::Waiting => match group.ranks.first().map(|rank| rank.waiting_for.join(", ")) {
+            Some(roles) if !roles.is_empty() => format!("waiting for {}", escape::line(&roles)),
+            _ => "waiting".into(),
+        },
+        Oddity::Restarted(count) => format!("restarted {count}×"),
         Oddity::Finished => "exit 0".into(),
     };
     oddities.iter().map(word).collect::<Vec<_>>().join(", ")
@@ -112,6 +109,19 @@ mod tests {
         for width in 0..130 {
             assert!(lines(&ranks, 10, width).iter().all(|line| line.chars().count() <= width));
         }
+    }
+
+    #[test]
+    fn a_replica_shows_its_restarts_and_the_roles_that_it_waits_for() {
+        let mut ranks = healthy(3);
+        (ranks[0].waiting, ranks[0].waiting_for) = (true, vec!["server".into(), "data".into()]);
+        (ranks[1].waiting, ranks[1].replica_restarts) = (true, 1);
+        (ranks[2].slow, ranks[2].replica_restarts) = (true, 2);
+        let notes = Vec::from_iter(fold::fold(&ranks, 10).iter().map(note));
+        assert_eq!(
+            notes,
+            ["slow, restarted 2×", "waiting for server, data", "waiting, restarted 1×"]
+        );
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Numbers in a few characters.
 
-pub use launch_supervisor::jobs::units::{bytes, goodput, time};
+pub use launch_supervisor::jobs::units::{bytes, goodput, ranges, time};
 
 /// A change in bytes, with its sign.
 pub fn growth(change: f64) -> String {

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 use launch_runner_core::Error;
 use launch_supervisor::jobs::Status;
 
+use super::terminal;
 use super::text::{self, Space};
-use super::{now_ms, terminal};
 use crate::console;
+use launch_supervisor::jobs::wall_clock_ms;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const RESIZE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -57,7 +58,7 @@ fn draw(out: &mut dyn Write, status: &Status, size: Option<(usize, usize)>) -> s
     let space = Space { columns, rows: Some(rows.saturating_sub(1)) };
     // Wrapping is off meanwhile, since a terminal may take a character for wider than we do.
     out.write_all(b"\x1b[?7l\x1b[H")?;
-    for line in text::lines(status, now_ms(), space) {
+    for line in text::lines(status, wall_clock_ms(), space) {
         writeln!(out, "\x1b[2K{line}")?;
     }
     out.write_all(b"\x1b[J\x1b[?7h")?;

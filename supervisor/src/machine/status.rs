@@ -85,7 +85,9 @@ impl RankTable {
             rows.extend(answer.iter().map(located));
         }
         for row in known {
-            rows.entry(row.rank).or_insert(row);
+            // Only the head counts a replica's restarts.
+            let replica_restarts = row.replica_restarts;
+            rows.entry(row.rank).or_insert(row).replica_restarts = replica_restarts;
         }
         let with_exit =
             |(rank, row)| RankStatus { exit_code: self.exit_codes.get(&rank).copied(), ..row };

@@ -76,4 +76,8 @@ pub struct RankStatus {
     pub replica_rank: Option<u32>,
     /// Its replica waits for other roles, or to start again.
     pub waiting: bool,
+    /// The roles that its replica still waits for.
+    pub waiting_for: Vec<String>,
+    /// How often its replica has restarted alone in this attempt.
+    pub replica_restarts: u32,
 }

@@ -293,13 +293,6 @@ pub fn cut(text: &str, most: usize) -> String {
 
 /// `rank 2`, or `ranks 0-1,3`.
 pub fn ranks(ranks: &[u32]) -> String {
-    let mut sorted = ranks.to_vec();
-    sorted.sort_unstable();
-    let runs = sorted.chunk_by(|one, next| one.checked_add(1) == Some(*next));
-    let runs = runs.map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run.iter().map(u32::to_string).collect(),
-    });
     let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
-    format!("{noun} {}", runs.collect::<Vec<_>>().join(","))
+    format!("{noun} {}", super::units::ranges(ranks.iter().copied()))
 }

@@ -1,6 +1,19 @@
-//! Times, sizes and goodput in a few characters, for the report and for `launch status`.
+//! Times, sizes, ranks and goodput in a few characters, for the report and for `launch status`.
+
+use std::collections::BTreeSet;
 
 use super::TimeAccount;
+
+/// `0-4,6`.
+pub fn ranges(ranks: impl IntoIterator<Item = u32>) -> String {
+    let sorted = Vec::from_iter(BTreeSet::from_iter(ranks));
+    let runs =
+        sorted.chunk_by(|one, next| one.checked_add(1) == Some(*next)).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run.iter().map(u32::to_string).collect(),
+        });
+    runs.collect::<Vec<_>>().join(",")
+}
 
 /// `0.4s`, `42s`, `5m07s`, `3h05m` or `2d04h`.
 pub fn time(seconds: f64) -> String {

@@ -22,7 +22,7 @@ pub use self::messages::*;
 pub use self::summary::RosterSummary;
 
 /// The release, and a revision to raise with any change to the messages. A test checks that.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/6");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/7");
 
 /// The first argument of an executable that is started as an agent.
 pub const AGENT_FLAG: &str = "--launch-agent";

@@ -25,6 +25,7 @@ const REVISIONS: &[(&str, &str)] = &[
     ("4", "1f0449c244a83b7c"),
     ("5", "6d05b80ff7e55b92"),
     ("6", "ea13f10b7c8196a9"),
+    ("7", "e1e7b60948b0f6c6"),
 ];
 
 /// Follows every variant of every enum in the messages.

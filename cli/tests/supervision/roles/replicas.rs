@@ -45,6 +45,29 @@ fn a_replica_restarts_alone_once_all_that_it_started_has_ended() {
 }
 
 #[test]
+fn the_status_shows_a_replicas_restarts_and_what_a_role_waits_for() {
+    let site = Site::here();
+    let file = r#"restart-backoff = 0
+        [role.prepare]
+        nproc-per-node = 1
+        on-failure = "replica"
+        command = ["sh", "-c", "[ $LAUNCH_REPLICA_RESTARTS = 2 ] && echo up && exec sleep 99"]
+        [role.train]
+        nproc-per-node = 1
+        after = ["prepare"]
+        command = "true""#;
+    site.write("launch.toml", file);
+    let mut job = Running::start(&mut site.launch("--name it --nproc-per-node 2 --max-restarts 2"));
+    job.wait_for("up\n");
+    let status = run(&mut site.bare("status it")).success().stdout;
+    for (role, note) in [(" prepare ", "restarted 2×"), (" train ", "waiting for prepare")] {
+        assert!(status.lines().any(|row| row.contains(role) && row.ends_with(note)), "{status}");
+    }
+    run(&mut site.bare("stop it")).success();
+    job.finish();
+}
+
+#[test]
 fn a_replica_that_may_not_restart_ends_the_job() {
     for (options, restarts) in [("--max-restarts 1", 1), ("--max-restarts 5 --no-restart-on 7", 0)]
     {

@@ -215,6 +215,8 @@ impl Run {
                 replica: stage.replica.number,
                 replica_rank: Some(rank - stage.ranks.start),
                 waiting: matches!(stage.state, State::Waiting | State::Restarting(_)),
+                waiting_for: self.stages.awaited_by(stage),
+                replica_restarts: stage.recovery.restarts,
                 ..row(rank, host)
             }));
         }

@@ -30,7 +30,7 @@ pub struct Recovery {
     /// Its last failure that the attempt has outlived: when it was, and the process at fault.
     pub last_failure: Option<(Time, HostId, Exit)>,
     has_survivors: bool,
-    restarts: u32,
+    pub restarts: u32,
     backoff: Backoff,
 }
 

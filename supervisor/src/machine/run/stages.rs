@@ -151,6 +151,13 @@ impl Stages {
         Some(&self.roles.get(stage.role?)?.plan)
     }
 
+    /// The names of the roles that keep `stage` from starting.
+    pub fn awaited_by(&self, stage: &Stage) -> Vec<String> {
+        let earlier = self.plan_of(stage).into_iter().flat_map(|plan| &plan.after);
+        let awaited = earlier.map(|&index| &self.roles[index]).filter(|role| role.awaited > 0);
+        awaited.map(|role| role.plan.name.clone()).collect()
+    }
+
     pub fn is_service(&self, stage: &Stage) -> bool {
         self.plan_of(stage).is_some_and(|plan| plan.is_service)
     }
