@@ -60,6 +60,16 @@ impl Kubectl {
         Command::new("kubectl").args(&self.options).args(words)
     }
 
+    /// Two commands that delete the Jobs and pods of `selector`. The first has the options in
+    /// `patience`. The second is for when that fails, since a node that is down never confirms the
+    /// end of its pod.
+    pub fn deletions(&self, selector: &str, patience: &[&str]) -> [Command; 2] {
+        let delete = self.command(&["delete", "jobs,pods", selector]);
+        // In the foreground, a Job also waits for a pod that its controller is just creating.
+        let patient = delete.clone().args(["--cascade=foreground"]).args(patience);
+        [patient, delete.args(["--force", "--timeout=10s"])]
+    }
+
     /// A command that makes a few requests.
     pub fn request(&self, words: &[&str]) -> Command {
         // With this option, kubectl in a pod does not fall back to the pod's service account.

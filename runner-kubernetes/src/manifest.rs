@@ -138,6 +138,10 @@ fn complete_spec(spec: &mut Fields, id: &str, arguments: &Arguments) -> Result<V
             mount["mountPath"].as_str().map(|it| it.trim_end_matches('/')) == Some(path)
         };
         if !mounts.iter().any(is_at_path) {
+            let mut name = name.to_owned();
+            while volumes.iter().any(|volume| volume["name"] == *name) {
+                name += "-own";
+            }
             mounts.push(json!({"name": name, "mountPath": path}));
             volumes.push(json!({"name": name, "emptyDir": source}));
         }
@@ -230,6 +234,7 @@ mod tests {
                 "affinity": {"nodeAffinity": {}},
                 "terminationGracePeriodSeconds": 600,
                 "tolerations": [{"key": "gpu"}],
+                "volumes": [{"name": "launch"}],
                 "containers": [
                     {"name": "train", "image": "old", "args": ["x"], "volumeMounts": [shm],
                      "resources": {"requests": {"cpu": 4, "nvidia.com/gpu": 1}}},
@@ -244,12 +249,15 @@ mod tests {
         assert_eq!(spec["affinity"], json!({"nodeAffinity": {}}));
         assert_eq!(spec["terminationGracePeriodSeconds"], 600);
         assert_eq!(spec["tolerations"], json!([{"key": "gpu"}]));
-        assert_eq!(spec["volumes"], json!([{"name": "launch", "emptyDir": {}}]));
+        assert_eq!(
+            spec["volumes"],
+            json!([{"name": "launch"}, {"name": "launch-own", "emptyDir": {}}])
+        );
         let sidecar = json!({"name": "proxy", "image": "proxy", "restartPolicy": "Always"});
         assert_eq!(spec["initContainers"], json!([sidecar]));
         let expected = json!([{
             "name": "train", "image": "new", "command": ["/bin/sh", "-c", MAIN],
-            "volumeMounts": [shm, {"name": "launch", "mountPath": "/.launch"}],
+            "volumeMounts": [shm, {"name": "launch-own", "mountPath": "/.launch"}],
             "resources": {
                 "limits": {"nvidia.com/gpu": 8}, "requests": {"cpu": 4, "nvidia.com/gpu": 8},
             },

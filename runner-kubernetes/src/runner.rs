@@ -144,13 +144,8 @@ impl Runner for Kubernetes {
         let Site { id, kubectl, .. } = &*self.site(job)?;
         kubectl.require_right_now("delete", "jobs.batch")?;
         let selector = format!("--selector={JOB_LABEL}={id}");
-        let delete = kubectl.command(&["delete", "jobs,pods", &selector]);
-        // In the foreground, a Job also waits for a pod that its controller is just creating. A node
-        // that is down never confirms the end of its pod, so the second try does not ask for that.
-        let script = format!(
-            "{delete} --cascade=foreground --grace-period=1 --timeout=10s >/dev/null 2>&1 || \
-             {delete} --force --timeout=10s"
-        );
+        let [delete, force] = kubectl.deletions(&selector, &["--grace-period=1", "--timeout=10s"]);
+        let script = format!("{delete} >/dev/null 2>&1 || {force}");
         Ok(Invocation::new([Command::new(shell::SH).args(["-c", &script])]))
     }
 

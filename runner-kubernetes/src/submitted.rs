@@ -105,10 +105,9 @@ pub(crate) fn states(jobs: &[SchedulerJob]) -> Result<Vec<JobState>, Error> {
 /// Deletes the Job and all that it owns, and waits until its pods are gone.
 pub(crate) fn cancel(job: &SchedulerJob) -> Result<(), Error> {
     let (kubectl, selector) = (kubectl_of(job)?, format!("--selector={NAME_LABEL}={}", job.id));
-    // The ranks get their grace period. A node that is down never confirms the end of its pod.
-    let delete = kubectl.command(&["delete", "jobs,pods", &selector]);
-    kubectl::run_now(&delete.clone().args(["--cascade=foreground", "--timeout=60s"]), b"")
-        .or_else(|_| kubectl::run_now(&delete.args(["--force", "--timeout=10s"]), b""))?;
+    // The ranks get their grace period.
+    let [delete, force] = kubectl.deletions(&selector, &["--timeout=60s"]);
+    kubectl::run_now(&delete, b"").or_else(|_| kubectl::run_now(&force, b""))?;
     // The cluster deletes these too, but a moment later.
     let rest = ["delete", "services,secrets", &job.id, "--ignore-not-found", "--wait=false"];
     kubectl::run_now(&kubectl.request(&rest), b"").map(drop)
