@@ -145,6 +145,14 @@ fn a_job_that_cannot_start_says_so_and_does_not_detach() {
 }
 
 #[test]
+fn sync_is_suggested_for_a_missing_script_and_not_for_a_missing_python() {
+    let site = Site::here();
+    run(&mut site.launch("--python /bin/sh absent.py")).exits(127).says("--sync");
+    let outcome = run(&mut site.launch("--python /absent absent.py")).exits(127);
+    assert!(!outcome.says("/absent does not exist").stderr.contains("--sync"));
+}
+
+#[test]
 fn the_record_of_a_killed_head_leads_nowhere() {
     let site = Site::here();
     let mut job = site.start("--name doomed", "echo up; exec sleep 1000");

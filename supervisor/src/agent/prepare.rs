@@ -73,7 +73,11 @@ impl StartContext {
                 Error::new(ErrorKind::NotFound, format!("{name} is not on the PATH")).hint(hint)
             });
         }
-        let path = self.file(program)?;
+        // A program with a full path is installed on a host, and `--sync` would not bring it.
+        let path = self.file(program).map_err(|error| match Path::new(program).is_absolute() {
+            true => error.hint("check the path, and that this host has the program too"),
+            false => error,
+        })?;
         if path.is_dir() || rustix::fs::access(&path, rustix::fs::Access::EXEC_OK).is_err() {
             return Err(Error::new(ErrorKind::NotExecutable, format!("{name} cannot be executed"))
                 .hint("make it executable with `chmod +x`, or name its interpreter before it"));
