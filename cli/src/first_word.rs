@@ -18,9 +18,7 @@ const SYNONYMS: [(&str, &str); 5] = [
 
 /// Whether `name` is a program on the caller's `PATH` or in the working directory.
 pub fn is_program(name: &str, caller: &Caller) -> bool {
-    let search = caller.var_os("PATH").unwrap_or("/usr/bin:/bin".as_ref());
-    which::which_in(name, Some(search), &caller.cwd).is_ok()
-        || which::which(caller.cwd.join(name)).is_ok()
+    caller.which(name).or_else(|| caller.which(caller.cwd.join(name))).is_some()
 }
 
 /// Points out a PROGRAM that is not on this machine, and is close to one of `commands`. That is an

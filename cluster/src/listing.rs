@@ -45,7 +45,9 @@ pub fn json(selection: &Selection) -> Value {
     json!({"hosts": Vec::from_iter(selection.hosts.iter().map(describe)), "ranks": ranks})
 }
 
-pub(crate) fn counted(count: u64, noun: &str) -> String {
+/// `1 host` or `2 hosts`.
+#[doc(hidden)]
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

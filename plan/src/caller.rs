@@ -61,6 +61,13 @@ impl Caller {
             _ => self.cwd.join(path),
         }
     }
+
+    /// The executable that the caller would run for `program`.
+    #[doc(hidden)]
+    pub fn which(&self, program: impl AsRef<OsStr>) -> Option<PathBuf> {
+        let search = self.var_os("PATH").unwrap_or("/usr/bin:/bin".as_ref());
+        which::which_in(program, Some(search), &self.cwd).ok()
+    }
 }
 
 /// The working directory, with symbolic links kept as the shell shows them. A link such as `/home`

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use launch_cluster::hostlist;
 use launch_runner_core::limits::{MAX_HOSTS, MAX_RANKS};
+use launch_runner_slurm::notation;
 
 use crate::Slots;
 
@@ -21,34 +22,13 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         // humantime reads a capital M as months, which nobody who types `5M` here means.
-        Err(_) => {
-            humantime::parse_duration(&text.to_ascii_lowercase()).ok().or_else(|| clock(text))
-        }
+        Err(_) => humantime::parse_duration(&text.to_ascii_lowercase())
+            .ok()
+            .or_else(|| notation::seconds(text).map(Duration::from_secs)),
     };
     parsed
         .filter(|duration| *duration <= MAX_DURATION)
         .ok_or_else(|| "expected a duration such as 30s, 5m or 1h30m".into())
-}
-
-/// Reads Slurm's forms: `M:S`, `H:M:S`, `D-H`, `D-H:M` and `D-H:M:S`.
-fn clock(text: &str) -> Option<Duration> {
-    let number = |text: &str| {
-        let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
-        text.parse::<u32>().ok().filter(|_| is_digits).map(u64::from)
-    };
-    let (days, time) = match text.split_once('-') {
-        Some((days, time)) => (Some(number(days)?), time),
-        None => (None, text),
-    };
-    let fields: Vec<u64> = time.splitn(3, ':').map(number).collect::<Option<_>>()?;
-    let (hours, minutes, seconds) = match (days, fields.as_slice()) {
-        (_, &[hours, minutes, seconds]) => (hours, minutes, seconds),
-        (Some(_), &[hours, minutes]) => (hours, minutes, 0),
-        (Some(_), &[hours]) => (hours, 0, 0),
-        (None, &[minutes, seconds]) => (0, minutes, seconds),
-        _ => return None,
-    };
-    Some(Duration::from_secs(((days.unwrap_or(0) * 24 + hours) * 60 + minutes) * 60 + seconds))
 }
 
 fn count(text: &str, max: u64, what: &str, expected: &str) -> Result<u32, String> {

@@ -18,7 +18,7 @@ pub(crate) fn number(job: &Job, variable: &str) -> Option<u64> {
 
 /// A count is small enough that the product of two cannot overflow.
 pub(crate) fn count(text: &str) -> Option<u64> {
-    text.parse::<u32>().ok().map(u64::from)
+    text.parse::<u32>().ok().filter(|_| !text.starts_with('+')).map(u64::from)
 }
 
 /// Hides a variable from `srun`, if it is set.

@@ -34,6 +34,13 @@ mod variables;
 pub use launch_runner_core::prelude::*;
 pub use runner::Slurm;
 
+/// Slurm's notations, which `launch-plan` reads too.
+#[doc(hidden)]
+pub mod notation {
+    pub use crate::time::seconds;
+    pub use crate::tres::{gpu_count, gpu_count_in_list};
+}
+
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);

@@ -3,7 +3,7 @@
 use crate::input::count;
 
 /// Reads `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`. Words such as `UNLIMITED` give `None`.
-fn seconds(text: &str) -> Option<u64> {
+pub fn seconds(text: &str) -> Option<u64> {
     let (days, rest) = text.split_once('-').map_or((None, text), |(days, rest)| (Some(days), rest));
     let parts: Vec<_> = rest.split(':').map(count).collect::<Option<_>>()?;
     let (hours, minutes, seconds) = match (days, parts.as_slice()) {

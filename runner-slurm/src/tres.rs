@@ -57,6 +57,16 @@ impl fmt::Display for Gpus {
     }
 }
 
+/// The count at the end of `2`, `a100:2` or `gres/gpu:a100=2`.
+pub fn gpu_count(text: &str) -> Option<u32> {
+    Gpus::parse(text)?.count.try_into().ok()
+}
+
+/// The GPUs of all types in a TRES list.
+pub fn gpu_count_in_list(list: &str) -> Option<u32> {
+    Gpus::in_list(list)?.count.try_into().ok()
+}
+
 /// The count of an item of a TRES list that names CPUs, as it is written.
 pub(crate) fn cpus(item: &str) -> Option<&str> {
     item.strip_prefix("cpu")?.strip_prefix([':', '='])

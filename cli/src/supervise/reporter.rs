@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
+use launch_cluster::listing::counted;
 use launch_plan::Request;
 use launch_runner_core::{Error, escape};
 use launch_supervisor::{Event, Outcome, Reason, Report};
@@ -65,10 +66,10 @@ impl Reporter {
             Event::Joining => (1, "looking for the other hosts".to_owned()),
             Event::Joined(id) => (1, format!("joined job {id}")),
             Event::Started { attempt: 0, hosts, ranks, .. } => {
-                (1, format!("started {} on {hosts}", count(*ranks)))
+                (1, format!("started {} on {hosts}", counted((*ranks).into(), "rank")))
             }
             Event::Started { attempt, hosts, ranks, .. } => {
-                (0, format!("attempt {attempt}: {} on {hosts}", count(*ranks)))
+                (0, format!("attempt {attempt}: {} on {hosts}", counted((*ranks).into(), "rank")))
             }
             Event::Warming(hosts)
                 if *hosts == self.unhealthy_hosts && Instant::now() < self.next_reminder_at =>
@@ -161,10 +162,6 @@ impl Drop for Reporter {
     fn drop(&mut self) {
         self.erase();
     }
-}
-
-fn count(ranks: u32) -> String {
-    format!("{ranks} rank{}", if ranks == 1 { "" } else { "s" })
 }
 
 /// Prints the lines that end a job.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use launch_runner_core::limits::MAX_FILE_BYTES;
-use launch_runner_core::{Command, Error, Job, Remark, Runner, Start};
+use launch_runner_core::{Command, Error, Job, Remark, Runner, Start, escape};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::Semaphore;
 
@@ -170,7 +170,7 @@ async fn drain(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> std:
     }
 }
 
-/// Removes control characters, since a host's output is shown on the user's terminal.
+/// Escapes control characters, since a host's output is shown on the user's terminal.
 fn printable(line: &str) -> String {
-    line.chars().filter(|character| !character.is_control()).take(300).collect()
+    escape::line(&String::from_iter(line.chars().take(300)))
 }

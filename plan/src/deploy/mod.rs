@@ -132,8 +132,7 @@ impl Deployment {
 /// Checks now that the command exists, because it will run only after the model has loaded, which
 /// may take an hour.
 fn check_command(program: &OsStr, caller: &Caller) -> Result<(), Error> {
-    let search = caller.var_os("PATH").unwrap_or("/usr/bin:/bin".as_ref());
-    if which::which_in(program, Some(search), &caller.cwd).is_ok() {
+    if caller.which(program).is_some() {
         return Ok(());
     }
     let name = program.display();

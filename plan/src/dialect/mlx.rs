@@ -16,7 +16,7 @@ use launch_runner_core::{Error, Host};
 
 use super::argparse::{Arguments, Flag, Grammar};
 use crate::flag_values::FlagValues;
-use crate::mlx::{find_program, hostfile, use_mpi};
+use crate::mlx::{hostfile, use_mpi};
 use crate::program::{self, PYTHONS};
 use crate::{Caller, Program, Request, Slots, Translation};
 
@@ -123,8 +123,7 @@ fn set_program(request: &mut Request, args: &Arguments, caller: &Caller) -> Resu
     let command = args.script()?;
     request.python = args.raw("--python").map(OsStr::to_owned);
     // `./train.py` may have a `#!` line that chooses its interpreter.
-    let runs_itself =
-        || command.as_bytes().contains(&b'/') && find_program(&command, caller).is_some();
+    let runs_itself = || command.as_bytes().contains(&b'/') && caller.which(&command).is_some();
     request.program = match (Program::classify(command.clone()), &request.python) {
         (Program::Script(_), None) if runs_itself() => Program::Executable(command),
         (Program::Executable(_), Some(python)) => {

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use launch_cluster::listing::counted;
 use launch_runner_core::hostlist::fold;
 use launch_runner_core::role::OnFailure;
 use serde::Serialize;
@@ -61,7 +62,7 @@ pub(super) fn write(run: &Preview<'_>, out: &mut dyn Write) -> io::Result<()> {
         if index == 0 {
             writeln!(out, "\nroles:")?;
         }
-        let ranks = format!("{} rank{}", role.ranks, if role.ranks == 1 { "" } else { "s" });
+        let ranks = counted(role.ranks as u64, "rank");
         let facts = [
             Some(format!("{ranks} on {}", fold(&role.hosts))),
             (role.replicas > 1).then(|| format!("{} replicas", role.replicas)),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 
+use launch_cluster::listing::counted;
 use launch_runner_core::hostlist::fold;
 use launch_runner_core::process::{ProcessSpec, Role};
 use launch_runner_core::submit::SubmissionPlan;
@@ -147,7 +148,7 @@ fn write_group(group: &HostGroup<'_>, out: &mut dyn Write) -> io::Result<()> {
         // Each role numbers its own ranks.
         _ if has_roles => {
             let (count, each) = (ranks().count(), if group.names.len() > 1 { " each" } else { "" });
-            format!("{count} rank{}{each}", if count == 1 { "" } else { "s" })
+            counted(count as u64, "rank") + each
         }
         (Some(first), Some(last)) if first < last => format!("ranks {first}-{last}{each}"),
         (Some(only), _) => format!("rank {only}"),

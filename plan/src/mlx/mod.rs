@@ -2,23 +2,15 @@
 
 pub(crate) mod hostfile;
 
-use std::ffi::OsStr;
-use std::path::PathBuf;
-
 use crate::{Caller, Request};
 
 /// Makes the job an MPI job. By default MLX loads `libmpi` by a name that only a development
 /// package provides, so it is given the versioned name.
 pub(crate) fn use_mpi(request: &mut Request, caller: &Caller) {
     let file = if cfg!(target_os = "macos") { "libmpi.40.dylib" } else { "libmpi.so.40" };
-    let mpirun = find_program(OsStr::new("mpirun"), caller);
+    let mpirun = caller.which("mpirun");
     let beside = mpirun.and_then(|path| Some(path.parent()?.parent()?.join("lib").join(file)));
     request.env.fill("MLX_MPI_LIBNAME", beside.filter(|path| path.exists()).unwrap_or(file.into()));
     request.mpi = true;
     request.launcher.get_or_insert_with(|| "openmpi".into());
-}
-
-/// The executable that the caller would run for `program`.
-pub(crate) fn find_program(program: &OsStr, caller: &Caller) -> Option<PathBuf> {
-    which::which_in(program, caller.var_os("PATH"), &caller.cwd).ok()
 }

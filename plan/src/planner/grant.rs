@@ -10,6 +10,7 @@ use launch_cluster::{devices, hostlist};
 use launch_frameworks::{Layout, LayoutHost};
 use launch_runner_core::facts::Vendor;
 use launch_runner_core::options;
+use launch_runner_slurm::notation::{gpu_count, gpu_count_in_list};
 
 use crate::site::Site;
 use crate::{Caller, Program, Request};
@@ -206,9 +207,8 @@ fn job_cpus(host: &LayoutHost<'_>) -> Option<HashMap<String, u32>> {
 /// For every node of the caller's allocation, the GPUs that the variables prove it to have.
 fn allocated_gpus(caller: &Caller) -> HashMap<String, u32> {
     let per_node = caller.var("SLURM_GPUS_PER_NODE").and_then(gpu_count).unwrap_or(0);
-    let is_gpu = |item: &&str| item.split(['/', ':', '=']).take(2).any(|word| word == "gpu");
-    let in_list = || caller.var("SLURM_TRES_PER_TASK")?.split(',').find(is_gpu);
-    let per_task = caller.var("SLURM_GPUS_PER_TASK").or_else(in_list).and_then(gpu_count);
+    let in_list = || gpu_count_in_list(caller.var("SLURM_TRES_PER_TASK")?);
+    let per_task = caller.var("SLURM_GPUS_PER_TASK").and_then(gpu_count).or_else(in_list);
     // A batch script is told the GPUs of its own node. A step on another node inherits the list.
     let listed = caller.var("SLURM_JOB_GPUS").filter(|_| caller.var("SLURM_STEP_ID").is_none());
     let on_batch_host = listed.map_or(0, |list| list.split_terminator(',').count() as u32);
@@ -218,11 +218,6 @@ fn allocated_gpus(caller: &Caller) -> HashMap<String, u32> {
         (host.name, per_node.max(by_task).max(own))
     });
     nodes.collect()
-}
-
-/// The count at the end of `2`, `a100:2` or `gres/gpu:a100=2`.
-fn gpu_count(text: &str) -> Option<u32> {
-    text.rsplit([':', '=']).next()?.parse().ok()
 }
 
 #[cfg(test)]

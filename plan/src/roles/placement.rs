@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use launch_cluster::listing::counted;
 use launch_runner_core::Error;
 
 use super::{Role, SlotsTaken};
@@ -151,7 +152,7 @@ fn too_few_slots(role: &Role, number: u32, hosts: u32, slots: u32, left: usize) 
         1 => format!("role {}", role.name),
         _ => format!("replica {number} of role {}", role.name),
     };
-    let (hosts, slots) = (amount(hosts, "host"), amount(slots, "free slot"));
+    let (hosts, slots) = (counted(hosts.into(), "host"), counted(slots.into(), "free slot"));
     let left = match left {
         0 => "none is left".to_owned(),
         1 => "only 1 is left".to_owned(),
@@ -161,10 +162,6 @@ fn too_few_slots(role: &Role, number: u32, hosts: u32, slots: u32, left: usize) 
         "a role takes every free slot unless num-nodes and nproc-per-node limit it; \
          name more hosts, or give each more slots with --nproc-per-node",
     )
-}
-
-fn amount(count: u32, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// A role with several replicas has each beside the other role's replica of the same number.
@@ -180,7 +177,7 @@ fn go_beside(
     for target in targets.iter().cycle().take(size.replicas() as usize) {
         let hosts = size.hosts.unwrap_or(count(target));
         let Some(first) = target.get(..hosts as usize) else {
-            let (hosts, has) = (amount(hosts, "host"), target.len());
+            let (hosts, has) = (counted(hosts.into(), "host"), target.len());
             let message =
                 format!("role {} needs {hosts} beside {}, which has {has}", role.name, other.name);
             return Err(Error::usage(message).hint("lower its num-nodes, or leave that out"));

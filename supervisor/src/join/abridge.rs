@@ -1,6 +1,7 @@
 //! Shortening what every member is sent, so that the traffic does not grow with the square of the
 //! job's size. The head's own instance gets all of it.
 
+use crate::model::text::cut;
 use crate::model::{Attempt, Event, Report};
 
 /// Lists of hosts or ranks are left out of an attempt on more hosts than this.
@@ -18,7 +19,7 @@ pub fn event(mut event: Event) -> Option<Event> {
         | Event::Waiting { missing: text, .. }
         | Event::Warming(text)
         | Event::Warning(text)
-        | Event::Notice(text) => shorten(text),
+        | Event::Notice(text) => *text = cut(text, MAX_TEXT_BYTES),
         Event::Restarting(it) | Event::Requeued(it) => attempt(it),
         _ => {}
     }
@@ -45,13 +46,7 @@ fn attempt(it: &mut Attempt) {
     it.stacks.truncate(MAX_STACKS);
     it.stacks.retain(|group| group.to_string().len() <= MAX_TEXT_BYTES);
     if let Some(error) = &mut it.error {
-        shorten(&mut error.message);
-    }
-}
-
-fn shorten(text: &mut String) {
-    if let Some((end, _)) = text.char_indices().nth(MAX_TEXT_BYTES) {
-        text.replace_range(end.., "...");
+        error.message = cut(&error.message, MAX_TEXT_BYTES);
     }
 }
 

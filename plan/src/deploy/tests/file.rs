@@ -30,7 +30,7 @@ fn commands_are_split_by_posix_quoting_and_expanded_once() {
 }
 
 #[test]
-fn values_become_messageas_in_python_and_a_change_is_pointed_out() {
+fn values_become_text_as_in_python_and_a_change_is_pointed_out() {
     let cases = [
         ("true", "True", false),
         ("'true'", "true", false),

@@ -73,6 +73,7 @@ fn gpus_that_the_step_lacks_are_found_however_they_were_asked_for() {
         ("SLURM_GPUS_PER_TASK=1 SLURM_NTASKS=4", "node[0-1] (1 of 2)"),
         ("SLURM_TRES_PER_TASK=cpu=4,gres/gpu:a100=1 SLURM_NTASKS=3", "node0 (1 of 2)"),
         ("SLURM_TRES_PER_TASK=gres:gpu:2", "node[0-1] (1 of 2)"),
+        ("SLURM_TRES_PER_TASK=gres/gpu:a100=1,gres/gpu:v100=1", "node[0-1] (1 of 2)"),
         ("SLURM_GPUS=3", "node[0-1] (2 of 3)"),
         ("SLURM_JOB_GPUS=0,2,3 SLURMD_NODENAME=node1", "node1 (1 of 3)"),
     ] {

@@ -19,6 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 
 use launch_runner_core::env::Environment;
+use launch_runner_core::escape;
 use launch_runner_core::process::ProcessSpec;
 use launch_runner_core::role::Replica;
 
@@ -247,7 +248,7 @@ impl Waiting {
 
 fn report(notes: Vec<String>, stage: &Stage) {
     for note in notes {
-        let note: String = note.chars().filter(|it| !it.is_control()).collect();
+        let note = escape::line(&note);
         let detail = FromAgent::Detail(format!("{}: --warm: {note}", os::hostname()));
         stage.notifier.send(TaskResult::Message(detail));
     }
