@@ -48,13 +48,13 @@ fn lightning_sees_its_ranks(backend: Backend) {
     let mut section = guide.split_once("\n## Lightning\n").unwrap().1.lines();
     let arguments = section.find_map(|line| line.strip_prefix("launch ")).unwrap();
     let mut command = cluster.login(backend);
-    command.args([LAUNCH, "--prefix=", "--launcher", backend.launcher()]);
+    command.arg(LAUNCH).env("LAUNCH_LAUNCHER", backend.launcher());
     activate(&mut command, &cluster, backend).args(arguments.split(' '));
     let expected = [
-        "OK rank=0 local=0 node=0 size=4 host=node1 sum=10",
-        "OK rank=1 local=1 node=0 size=4 host=node1 sum=10",
-        "OK rank=2 local=0 node=1 size=4 host=node0 sum=10",
-        "OK rank=3 local=1 node=1 size=4 host=node0 sum=10",
+        "[node0:2] OK rank=2 local=0 node=1 size=4 host=node0 sum=10",
+        "[node0:3] OK rank=3 local=1 node=1 size=4 host=node0 sum=10",
+        "[node1:0] OK rank=0 local=0 node=0 size=4 host=node1 sum=10",
+        "[node1:1] OK rank=1 local=1 node=0 size=4 host=node1 sum=10",
     ];
     assert_eq!(run(&mut command).success().sorted_lines(), expected);
 }

@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use launch_fixtures::run;
 use launch_fixtures::testbed::{Backend, Cluster};
-use launch_fixtures::{program, run};
 
 use crate::{Workdir, assert_all_reduced, install, on};
 
@@ -127,11 +127,12 @@ fn a_script_reads_its_local_rank_under_mpich_as_under_pdsh() {
 fn trains(backend: Backend) {
     let cluster = Cluster::up_for(backend, 2);
     install(&cluster, "clients/deepspeed_train.py");
-    let launcher = backend.launcher();
-    let script = program("dialects/without_compiling.py");
-    let rest = format!("--num_gpus 1 --launcher {launcher} \"$0\"");
-    let line = crate::in_the_guide("deepspeed").replace("train.py", &rest);
-    assert_all_reduced(&[run(on(&cluster, "login", backend, &line).arg(script))], 2);
+    fs::write(cluster.shared().join("hostfile"), "node0 slots=1\nnode1 slots=1\n").unwrap();
+    let line = match backend.launcher() {
+        "pdsh" => crate::in_the_guide("deepspeed").to_owned(),
+        other => crate::in_the_guide("deepspeed").replace("-H", &format!("--launcher {other} -H")),
+    };
+    assert_all_reduced(&[run(&mut on(&cluster, "login", backend, &line))], 2);
     cluster.assert_idle();
 }
 

@@ -19,10 +19,10 @@ use crate::site::words;
 const MANUAL: &str = include_str!("../../../docs/reference/kubernetes.md");
 const IMAGE: &str = "--image localhost/job:1";
 
-/// The arguments of the guide's commands, for the test image and for nodes that have no GPU.
+/// The arguments of the guide's commands, with the name of the test image filled in.
 fn guide() -> [String; 5] {
     let steps = Page::read("docs/guides/kubernetes.md").steps();
-    steps.map(|step| step.arguments().replace("--image IMAGE --gpus 8", IMAGE))
+    steps.map(|step| step.arguments().replace("--image IMAGE", IMAGE))
 }
 
 /// A cluster whose user has only the manual's rights, in the namespace `ml`.
@@ -47,7 +47,9 @@ impl Pods {
         this.write_template("pod.yaml", &folders.map(|path| (path, path)));
         let python = Python::Torch.bin().with_file_name("");
         this.write_template("torch.yaml", &[(&python, &python)]);
-        this.write_template("launch.yaml", &[(Path::new(LAUNCH), Path::new("/usr/bin/launch"))]);
+        // This stands in for an image that has `launch` and a Python on its PATH.
+        let image = [(Path::new(LAUNCH), "/usr/bin/launch"), (&python, "/usr/local")];
+        this.write_template("image.yaml", &image.map(|(path, inside)| (path, Path::new(inside))));
         this
     }
 

@@ -10,7 +10,7 @@ use crate::manual::root;
 use crate::site::Site;
 
 /// What follows `start` in each line of the README that has it first.
-fn commands(start: &str) -> Vec<String> {
+pub fn commands(start: &str) -> Vec<String> {
     let readme = std::fs::read_to_string(root().join("README.md")).unwrap();
     readme.lines().filter_map(|line| line.strip_prefix(start)).map(str::to_owned).collect()
 }
@@ -38,11 +38,9 @@ fn the_commands_for_a_cluster_run() {
     };
     let sums = |line: &str| launch(line).matches("the sum is").count();
     let [attached @ .., detach, status, restart] = &commands("launch ")[..] else { panic!() };
-    // Kubernetes has its own tests, and no image here is called IMAGE.
-    let (in_pods, attached): (Vec<_>, Vec<_>) =
-        attached.iter().partition(|it| it.contains("IMAGE"));
-    assert!(launch(&format!("--dry-run {}", in_pods[0])).contains("kubectl exec"));
-    assert_eq!(attached.iter().map(|line| sums(line)).collect::<Vec<_>>(), [4, 2, 4, 0]);
+    // `kubernetes::starting` runs the one that names an image.
+    let attached = attached.iter().filter(|it| !it.contains("IMAGE"));
+    assert_eq!(attached.map(|line| sums(line)).collect::<Vec<_>>(), [4, 2, 4, 0]);
 
     // The last commands are for a job that is still running.
     site.write("train.py", &format!("{example}    sys.stdout.flush()\n    time.sleep(1000)\n"));

@@ -3,9 +3,10 @@
 use std::fs;
 
 use launch_fixtures::testbed::Python;
-use launch_fixtures::{Running, Signal, all_reduced, program, run};
+use launch_fixtures::{Running, Signal, all_reduced, program, run, write};
 
-use super::{Pods, guide};
+use super::{IMAGE, Pods, guide};
+use crate::readme;
 
 #[test]
 #[ignore = "needs root and the test cluster"]
@@ -22,6 +23,7 @@ fn pytorch_runs_warm_across_two_nodes_with_nothing_of_ours_in_the_pods() {
     fs::write(project.join("train.py"), script + checks).unwrap();
 
     fs::copy(pods.cluster.shared().join("torch.yaml"), project.join("pod.yaml")).unwrap();
+    pods.advertise_gpus("node0 node1", 8);
     let [_, run_a_job, ..] = guide();
     let mut launch = pods.bare(&format!(
         "--nproc-per-node 2 --warm -v --name job --prefix '' --stdin all --python {} {run_a_job}",
@@ -44,10 +46,21 @@ fn pytorch_runs_warm_across_two_nodes_with_nothing_of_ours_in_the_pods() {
     assert_eq!(outcome.sorted_lines(), all_reduced(4));
     pods.wait_until_idle();
 
+    // These share the cluster, since one takes longer to boot than they take to run.
     a_role_reaches_another_in_its_own_pod(&pods);
+    the_readmes_command_runs(&pods);
 }
 
-/// Part of the test above, since a cluster takes longer to boot than this takes to run.
+fn the_readmes_command_runs(pods: &Pods) {
+    let line = readme::commands("launch ").into_iter().find(|it| it.contains("IMAGE")).unwrap();
+    let project = pods.cluster.shared().join("readme");
+    // The command has no template that could mount a Python, so the image's shell stands in for one.
+    write(project.join("train.py"), "echo one of $WORLD_SIZE");
+    let mut launch = pods.bare(&line.replace("--image IMAGE", IMAGE));
+    let outcome = pods.run(launch.current_dir(project).env("LAUNCH_PYTHON", "/bin/sh")).success();
+    assert_eq!(outcome.stdout.matches("one of 2").count(), 2, "{outcome}");
+}
+
 fn a_role_reaches_another_in_its_own_pod(pods: &Pods) {
     let roles = r#"
         [role.server]

@@ -6,17 +6,20 @@ use launch_fixtures::{Running, run, wait_until, write};
 use serde_json::{Value, json};
 
 use super::{IMAGE, Pods, guide};
+use crate::manual::root;
 
 /// It prints the code and the variable that were submitted, and saves on SIGTERM.
-const SCRIPT: &str = "#!/bin/sh\n\
-    trap 'echo saved; exit' TERM\n\
-    echo attempt $LAUNCH_ATTEMPT of $LAUNCH_JOB_ID has $(wc -c <data) bytes and $MY_TOKEN\n\
-    sleep 1000 & wait\n";
+const SCRIPT: &str = "import os, signal, time
+signal.signal(signal.SIGTERM, lambda *_: (print('saved', flush=True), os._exit(0)))
+text = 'attempt {LAUNCH_ATTEMPT} of {LAUNCH_JOB_ID} has {} bytes and {MY_TOKEN}'
+print(text.format(os.path.getsize('data'), **os.environ))
+time.sleep(1000)
+";
 
 impl Pods {
     fn submitting(&self, line: &str) -> std::process::Command {
         let arguments =
-            format!("{IMAGE} --template {}/launch.yaml", self.cluster.shared().display());
+            format!("{IMAGE} --template {}/image.yaml", self.cluster.shared().display());
         self.bare(&format!(
             "--launcher kubernetes --submit -N 2 --launcher-args '{arguments}' {line}"
         ))
@@ -39,13 +42,19 @@ impl Pods {
 fn a_job_outlives_its_caller_and_a_deleted_pod_and_stop_leaves_nothing() {
     let pods = Pods::up();
     let project = pods.cluster.shared().join("project");
-    write(project.join("train"), SCRIPT);
+    fs::create_dir(&project).unwrap();
+    fs::copy(pods.cluster.shared().join("image.yaml"), project.join("pod.yaml")).unwrap();
+    pods.advertise_gpus("node0 node1", 8);
+    let [_, attached, submit, follow, stop] = guide();
+    fs::copy(root().join("examples/allreduce.py"), project.join("train.py")).unwrap();
+    let outcome = pods.run(pods.bare(&attached).current_dir(&project)).success();
+    assert_eq!(outcome.stdout.matches("of 2: the sum is 3").count(), 2, "{outcome}");
+    pods.wait_until_idle();
+
+    write(project.join("train.py"), SCRIPT);
     // This takes two Secrets.
     write(project.join("data"), vec![0; 1_500_000]);
-    fs::copy(pods.cluster.shared().join("launch.yaml"), project.join("pod.yaml")).unwrap();
-    let [.., submit, follow, stop] = guide();
-    // The image has no Python.
-    let mut submit = pods.bare(&submit.replace("train.py", "./train"));
+    let mut submit = pods.bare(&submit);
     let id = run(submit.current_dir(&project).env("MY_TOKEN", "a secret")).success().stdout;
     let id = id.trim();
     assert_eq!(pods.cluster.processes("login"), []);
@@ -76,7 +85,7 @@ fn a_job_outlives_its_caller_and_a_deleted_pod_and_stop_leaves_nothing() {
 
     let mut submit = pods.submitting("--name fails sh -c");
     run(submit.arg("[ $RANK = 0 ] && exec sleep 1000; echo no data; exit 7")).success();
-    run(&mut pods.submitting("--name queued --launcher-args '--gpus 1' true")).success();
+    run(&mut pods.submitting("--name queued --launcher-args '--gpus 9' true")).success();
     run(&mut pods.submitting("--launcher-args '--template pod.yaml' true"))
         .exits(125)
         .says("the image has no launch")
