@@ -69,8 +69,8 @@ embed() {
 }
 
 build_embedded() {
-  cargo clippy -q -- -D warnings
-  cargo build -q
+  # This lints the crate as it compiles it. `cargo clippy` would go through the dependencies again.
+  RUSTC_WORKSPACE_WRAPPER=clippy-driver cargo rustc -q -- -D warnings
   cp "$CARGO_TARGET_DIR/debug/${PWD##*/}" tool
 }
 
@@ -135,12 +135,13 @@ step_package() {
   cargo check --workspace
 }
 
-# run_installed LAUNCH: a job on two hosts whose ranks exchange data.
+# run_installed LAUNCH: a job on two hosts whose ranks exchange data, over ssh and on Slurm.
 run_installed() {
   local rank expected=()
   cp "$ROOT/examples/allreduce.py" "$WORK"
   for rank in 0 1 2 3; do expected+=("[node$((rank / 2)):$rank] rank $rank of 4: the sum is 10"); done
   expect 0 "$(printf '%s\n' "${expected[@]}")" "$1" --hosts node0:2,node1:2 allreduce.py
+  expect 0 "$(printf '%s\n' "${expected[@]}")" "$1" --launcher slurm --num-nodes 2 --nproc-per-node 2 allreduce.py
 }
 
 # Installs $WORK/cargo/bin/launch, once.
@@ -150,12 +151,28 @@ install_from_git() {
   url=$(repository)
   # Or cargo would take a build of the checkout for that of the repository, and compile nothing.
   cargo clean -q --workspace --profile dev
-  (cd "$WORK" && cargo install --locked --git "$url" --debug --root cargo launch-cli)
+  (cd "$WORK" && cargo install --locked --git "$url" --profile "${CI_PROFILE:-dev}" --root cargo launch-cli)
 }
 
 step_install() {
   install_from_git
   run_installed "$WORK/cargo/bin/launch"
+}
+
+# The README's commands for installing, as they are written there, in a new clone.
+step_readme-install() {
+  local commands
+  # The backticks are Markdown's.
+  # shellcheck disable=SC2016
+  mapfile -t commands < <(grep -oP '`\K(cargo|pip) install [^`]*' README.md)
+  ((${#commands[@]} == 2)) || die 'the README has one command for cargo and one for pip'
+  git clone -q "$(repository)" "$WORK/clone"
+  python3 -m venv "$WORK/from-pip"
+  env -C "$WORK/clone" -u CARGO_TARGET_DIR CARGO_INSTALL_ROOT="$WORK/from-cargo" PATH="$WORK/from-pip/bin:$PATH" \
+    bash -ec "$(printf '%s\n' "${commands[@]}")"
+  rm -rf "$WORK/clone"
+  run_installed "$WORK/from-cargo/bin/launch"
+  run_installed "$WORK/from-pip/bin/launch"
 }
 
 # The examples of new backends, against a launch that knows nothing of them.
