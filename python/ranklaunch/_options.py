@@ -136,7 +136,7 @@ class Options(TypedDict, total=False):
     warm: bool | None
     """Import its libraries once, and fork the ranks"""
     wrap: str | Sequence[str] | None
-    """Run inside this: 'apptainer exec image.sif'"""
+    """Run inside this: 'apptainer exec /shared/image.sif'"""
 
 
 KINDS = {

@@ -43,7 +43,7 @@ pub struct EnvironmentOptions {
     /// Shell commands to run first on each host
     #[arg(long, value_name = "SHELL", help_heading = PROGRAM)]
     setup: Vec<OsString>,
-    /// Run inside this: 'apptainer exec image.sif'
+    /// Run inside this: 'apptainer exec /shared/image.sif'
     #[arg(long, value_name = "COMMAND", value_parser = values::words, help_heading = PROGRAM)]
     wrap: Option<std::vec::Vec<String>>,
     /// Copy the working directory to each host
