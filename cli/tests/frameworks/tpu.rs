@@ -3,7 +3,7 @@ use std::net::TcpListener;
 use std::path::Path;
 
 use launch_fixtures::testbed::Cluster;
-use launch_fixtures::{Outcome, Running, program, run};
+use launch_fixtures::{Outcome, Running, program, run, write};
 use serde_json::Value;
 
 use crate::metadata::Service;
@@ -255,4 +255,26 @@ fn a_pod_of_four_hosts_runs_from_any_of_its_workers() {
         --env=TPU_CHIPS_PER_HOST_BOUNDS=2,2,1 --env=TPU_WORKER_HOSTNAMES=node0,node1";
     let twins = job(twins, echo("ran")).exits(125).says("is TPU worker 0, and so is node0");
     assert_eq!(twins.stdout, "");
+
+    let devices = stand_in_devices(&cluster).replace("--env=", "");
+    write(
+        cluster.shared().join("launch.toml"),
+        format!("env = ['{devices}', 'GCE_METADATA_HOST={service}']"),
+    );
+    for script in ["train.py", "spawns.py"] {
+        write(cluster.shared().join(script), "print('started')");
+    }
+    let guide = include_str!("../../../docs/guides/tpu.md").lines();
+    let printed = guide.filter_map(|line| line.strip_prefix("launch ")).map(|line| {
+        let mut shell = cluster.on("node3");
+        shell.env("GCE_METADATA_HOST", service).args([
+            "sh",
+            "-c",
+            &format!("\"$0\" {line}"),
+            LAUNCH,
+        ]);
+        let output = run(&mut shell).success().stdout;
+        (output.matches("started").count(), output.contains(&workers[0]))
+    });
+    assert_eq!(Vec::from_iter(printed), [(0, true), (16, true), (4, true), (4, true)]);
 }

@@ -1,14 +1,15 @@
 //! `launch hosts configure`, over real ssh.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use insta::assert_snapshot;
-use launch_fixtures::run;
-use launch_fixtures::testbed::Cluster;
+use launch_fixtures::testbed::{Cluster, Python};
+use launch_fixtures::{program, run};
 use serde_json::Value;
 
 use crate::macs::{Macs, Socket};
-use crate::{LAUNCH, all_reduces, mlx_launch, on_login};
+use crate::{LAUNCH, all_reduces, mlx_launch, on_login, summed};
 
 const PAIR: [[Socket; 2]; 1] = [[(0, 1), (1, 3)]];
 /// node0 - node2 - node1 - node3 - node0.
@@ -347,4 +348,29 @@ fn the_real_mlx_launch_runs_a_job_from_our_ethernet_hostfile_for_linux_hosts() {
     assert_eq!(run(&mut on_login(&cluster, LAUNCH, again)).success().stdout, written);
     let mut cabled = on_login(&cluster, LAUNCH, "hosts configure --hostfile hosts.json");
     run(&mut cabled).exits(125).says("node2: it has no system_profiler").says("--over ethernet");
+}
+
+#[test]
+#[ignore = "needs root and the test cluster"]
+fn the_guides_commands_run() {
+    let macs = Macs::cabled(4, &RING);
+    // With RDMA on every Mac the backend would be JACCL, which MLX for Linux lacks.
+    macs.set(0, "rdma-devices", "");
+    let (cluster, names) = (&macs.cluster, macs.cluster.state().join("etc/hosts"));
+    let alias = |node| format!("{} mac{}\n", cluster.address(&format!("node{node}")), node + 1);
+    let known = fs::read_to_string(&names).unwrap();
+    fs::write(names, known + &String::from_iter((0..4).map(alias))).unwrap();
+    fs::copy(program("clients/mlx_allreduce.py"), cluster.shared().join("train.py")).unwrap();
+    symlink(cluster.shared(), cluster.home().join("work")).unwrap();
+    symlink(Python::Mlx.bin().with_file_name(""), cluster.home().join("venv")).unwrap();
+
+    let guide = include_str!("../../../docs/guides/mlx.md").lines();
+    let lines = Vec::from_iter(guide.filter_map(|line| line.strip_prefix("launch ")));
+    let [two_macs, configure, cabled, elsewhere] = lines[..] else { panic!("{lines:?}") };
+    let launch =
+        |line| run(on_login(cluster, "sh", "-c").args([&format!("\"$0\" {line}"), LAUNCH]));
+    summed(launch(two_macs), 2);
+    launch(configure).success().says("Every cable answers");
+    summed(launch(cabled), 4);
+    summed(launch(elsewhere), 4);
 }

@@ -12,7 +12,7 @@ use crate::site::Site;
 const IMAGE_PATH: &str = "/opt/python/bin:/usr/bin";
 
 /// Makes a root that has a Python of its own and no `launch`, and expects the system's `/usr`.
-fn make_root(site: &Site) {
+pub fn make_root(site: &Site) {
     site.write(
         "image/opt/python/bin/python3",
         "#!/bin/sh\nWHOSE=image exec /usr/bin/python3 \"$@\"\n",

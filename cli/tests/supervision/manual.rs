@@ -2,6 +2,7 @@
 
 mod guides;
 mod links;
+mod options;
 mod troubleshooting;
 mod tutorial;
 
@@ -124,10 +125,12 @@ pub fn assert_is_part_of(code: &str, path: &str) {
     assert!(read(path).contains(code), "{path} does not have this code of the manual:\n{code}");
 }
 
-/// A shell on the login host, in a folder of its own, with `launch` and the frameworks on `PATH`.
+/// A shell on the login host, in a folder of its own, with `launch` and a Python on `PATH`.
 struct Shell<'a> {
     site: &'a Site,
     folder: PathBuf,
+    /// The folder of its Python.
+    python: PathBuf,
 }
 
 impl<'a> Shell<'a> {
@@ -137,15 +140,25 @@ impl<'a> Shell<'a> {
         for file in files(&root().join(source), "py") {
             write(folder.join(file.file_name().unwrap()), read(&file));
         }
-        Self { site, folder }
+        Self { site, folder, python: Python::Transformers.bin() }
+    }
+
+    /// A shell in the site's own folder, with a Python that has no framework.
+    fn with_system_python(site: &'a Site) -> Self {
+        Self { site, folder: site.path(""), python: "/usr/bin".into() }
     }
 
     #[track_caller]
     fn run(&self, line: &str) -> Outcome {
-        let folders = [Path::new(LAUNCH).parent().unwrap(), &Python::Transformers.bin()];
-        let mut shell = self.site.command("sh");
-        shell.env("PATH", self.site.cluster().path_with(folders));
-        run(shell.current_dir(&self.folder).args(["-c", line]))
+        self.run_on("login", line)
+    }
+
+    #[track_caller]
+    fn run_on(&self, host: &str, line: &str) -> Outcome {
+        let (cluster, own) = (self.site.cluster(), Path::new(LAUNCH).parent().unwrap());
+        let mut shell = cluster.on(host);
+        shell.env("PATH", cluster.path_with([own, &self.python]));
+        run(shell.current_dir(&self.folder).args(["sh", "-c", line]))
     }
 
     /// Runs a step, which must print all that the page shows.

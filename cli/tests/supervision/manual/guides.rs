@@ -1,7 +1,8 @@
-//! The guides whose commands no other test runs.
+//! The guides that train a model.
 //!
 //! Those for Kubernetes and roles are run in `kubernetes` and `roles::examples`. The `backends`
 //! tests run the one for Lightning, and the `dialects` tests those for DeepSpeed and Accelerate.
+//! The `mlx` and `frameworks` tests run those for MLX and TPU.
 
 use launch_fixtures::testbed::Backend;
 use launch_fixtures::{Outcome, write};
