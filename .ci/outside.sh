@@ -150,7 +150,7 @@ install_from_git() {
   [[ ! -d $WORK/cargo ]] || return 0
   url=$(repository)
   # Or cargo would take a build of the checkout for that of the repository, and compile nothing.
-  cargo clean -q --workspace --profile dev
+  cargo clean -q --workspace --profile "${CI_PROFILE:-dev}"
   (cd "$WORK" && cargo install --locked --git "$url" --profile "${CI_PROFILE:-dev}" --root cargo launch-cli)
 }
 

@@ -8,10 +8,11 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def isolated(request, tmp_path, monkeypatch):
     """The binary that cargo has built, a working directory and a home of the test's own."""
     binary = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"), "debug/launch").absolute()
-    assert binary.exists(), "run `cargo build` first"
+    # The real tests run the binary of an installed wheel.
+    assert binary.exists() or request.node.get_closest_marker("real"), "run `cargo build` first"
     for name in [name for name in os.environ if name.startswith(("LAUNCH_", "SLURM_", "XDG_"))]:
         monkeypatch.delenv(name)
     for name in ("CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS"):
