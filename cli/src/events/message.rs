@@ -1,11 +1,9 @@
 //! The JSON form of an event, and which of the supervisor's events have one.
 
 use launch_runner_core::escape;
-use launch_supervisor::jobs::AttemptStatus;
+use launch_supervisor::jobs::{AttemptStatus, wall_clock_ms};
 use launch_supervisor::{Attempt, Event, Outcome, Report};
 use serde::Serialize;
-
-use launch_supervisor::jobs::wall_clock_ms;
 
 /// The version of the format. Adding a field does not change it.
 const VERSION: u32 = 1;

@@ -7,12 +7,11 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use launch_runner_core::Error;
-use launch_supervisor::jobs::Status;
+use launch_supervisor::jobs::{Status, wall_clock_ms};
 
 use super::terminal;
 use super::text::{self, Space};
 use crate::console;
-use launch_supervisor::jobs::wall_clock_ms;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const RESIZE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
