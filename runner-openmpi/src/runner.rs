@@ -23,6 +23,11 @@ const DISABLE_QRSH: &[&str] = &["plm_rsh_disable_qrsh", "plm_ssh_disable_qrsh"];
 /// When all of these are set, `mpirun` starts its daemons with `qrsh`.
 const GRID_ENGINE_VARIABLES: [&str; 4] = ["SGE_ROOT", "ARC", "PE_HOSTFILE", "JOB_ID"];
 
+/// Open MPI 5's `mpirun` sometimes hangs if a process fails at the very moment of its start, and the
+/// process cannot tell when that moment has passed. So a script that cannot start the program waits
+/// before it exits. A successful `exec` removes the trap.
+const DELAY_FAILURE: &str = "trap '[ $? = 0 ] || sleep 1' EXIT";
+
 /// Starts a job with one `mpirun` command of Open MPI 4 or 5.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OpenMpi;
@@ -67,7 +72,7 @@ impl Runner for OpenMpi {
         options::share_environment(&mut command, job, OWN_VARIABLES, &needed);
         fill_parameters(&mut command, job);
         ssh::forbid_questions(&mut command, job);
-        let script = mpi::script(job).in_task("OMPI_COMM_WORLD_RANK")?;
+        let script = mpi::script(job).before(DELAY_FAILURE).in_task("OMPI_COMM_WORLD_RANK")?;
         invocation.commands.push(command.args(arguments(job)?).args([shell::SH, "-c", &script]));
         Ok(invocation)
     }

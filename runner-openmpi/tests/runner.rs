@@ -96,6 +96,22 @@ fn what_would_move_ranks_is_refused() {
 }
 
 #[test]
+fn only_a_program_that_cannot_start_is_waited_for() {
+    let run = |job: Job| {
+        let script = OpenMpi.get_cmd(&job).unwrap().commands[0].args.pop().unwrap();
+        let script = format!("sleep() {{ echo waited; }}; {}", script.display());
+        let mut shell = std::process::Command::new("sh");
+        let output = shell.args(["-c", &script]).env("OMPI_COMM_WORLD_RANK", "0").output().unwrap();
+        (output.status.code().unwrap(), output.stdout == b"waited\n")
+    };
+    let job = |program| Job::new(program, [Host::new("a", 1)]);
+    assert_eq!(run(job("true").cwd("/nonexistent")), (127, true));
+    assert_eq!(run(job("/nonexistent")), (127, true));
+    assert_eq!(run(job("true")), (0, false));
+    assert_eq!(run(job("false")), (1, false));
+}
+
+#[test]
 #[ignore = "needs root and the test cluster"]
 fn version_4_conforms() {
     conformance::supervised_on_backend(&OpenMpi, Backend::OpenMpi4);
