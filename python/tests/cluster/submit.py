@@ -35,6 +35,8 @@ else:
     subprocess.run(["scontrol", "requeue", status["scheduler_job"]], check=True)
     while slurm("squeue", "-hj", status["scheduler_job"], "-o", "%T") != "PENDING":
         time.sleep(0.2)
-    # Slurm holds a requeued job back for two minutes.
+    # Slurm holds a requeued job back for two minutes. It fails one that is started again within the
+    # second in which it has revoked the job's credential.
+    time.sleep(1)
     subprocess.run(["scontrol", "update", f"job={status['scheduler_job']}", "StartTime=now"], check=True)
     print(json.dumps(job.id))
